@@ -1,0 +1,5 @@
+//! Memory that several processes share, and everything that operates on it.
+
+mod segment;
+
+pub use segment::{Segment, SegmentError};

@@ -1,0 +1,128 @@
+//! Sealed anonymous files, mapped shared.
+//!
+//! A segment has no name in any file system, so it vanishes with its last user.
+//! Its size is sealed, so no process can make another's access fault by truncating it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::{self, NonNull};
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+/// Why a segment could not be made or mapped.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SegmentError {
+    /// The kernel refused.
+    #[error("cannot {action} {bytes} bytes of shared memory: {source}")]
+    Os {
+        /// What was attempted.
+        action: &'static str,
+        /// The size involved.
+        bytes: usize,
+        /// The kernel's reason.
+        source: io::Error,
+    },
+    /// The descriptor is not what [`Segment::create`] makes.
+    #[error("the descriptor is not a memfd sealed against shrinking")]
+    Unsealed,
+}
+
+fn refused(action: &'static str, bytes: usize) -> impl Fn(rustix::io::Errno) -> SegmentError {
+    move |errno| SegmentError::Os { action, bytes, source: errno.into() }
+}
+
+/// A mapping of a whole sealed file. Other processes and devices may write it at any time.
+#[derive(Debug)]
+pub struct Segment {
+    base: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a segment hands out raw pointers and copies only, and any thread may unmap it.
+unsafe impl Send for Segment {}
+// SAFETY: as above; no method relies on the contents staying still.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    /// Makes a zeroed segment of `len` bytes, and the descriptor by which others map it.
+    /// Pages are allocated when first touched, or by [`Segment::populate`].
+    pub fn create(name: &str, len: usize) -> Result<(Self, OwnedFd), SegmentError> {
+        let refused = refused("create", len);
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let fd = fs::memfd_create(name, flags).map_err(&refused)?;
+        fs::ftruncate(&fd, len as u64).map_err(&refused)?;
+        let seals = SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL;
+        fs::fcntl_add_seals(&fd, seals).map_err(&refused)?;
+        Ok((Self::map(fd.as_fd())?, fd))
+    }
+
+    /// Maps a segment that another process made, after checking its seal.
+    pub fn map(fd: BorrowedFd<'_>) -> Result<Self, SegmentError> {
+        if !fs::fcntl_get_seals(fd).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
+            return Err(SegmentError::Unsealed);
+        }
+        let len = fs::fstat(fd).map_err(refused("measure", 0))?.st_size as usize;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing mapping is replaced.
+        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, fd, 0) }
+            .map_err(refused("map", len))?;
+        let base = NonNull::new(base.cast()).expect("the kernel never picks address 0");
+        Ok(Self { base, len })
+    }
+
+    /// Allocates every page now, on this thread's memory node and in its cgroup, as huge
+    /// pages where the host allows them.
+    pub fn populate(&self) -> Result<(), SegmentError> {
+        // SAFETY: the range is this mapping, and neither advice changes its contents.
+        let advise = |advice| unsafe { mm::madvise(self.as_ptr().cast(), self.len, advice) };
+        // Refused by kernels built without huge pages, where small ones do the same job.
+        let _ = advise(Advice::LinuxHugepage);
+        advise(Advice::LinuxPopulateWrite).map_err(refused("allocate", self.len))
+    }
+
+    /// The first byte, page aligned.
+    #[inline]
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.base.as_ptr()
+    }
+
+    /// The size in bytes, never zero.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.len
+    }
+
+    /// The address of `len` bytes at `offset`, or `None` unless all are inside.
+    #[inline]
+    pub fn range(&self, offset: usize, len: usize) -> Option<*mut u8> {
+        (offset.checked_add(len)? <= self.len).then(|| self.as_ptr().wrapping_add(offset))
+    }
+
+    /// Copies bytes out from `offset`, or returns `None` unless all are inside.
+    #[must_use]
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Option<()> {
+        let from = self.range(offset, into.len())?;
+        // SAFETY: `range` checked the source, and any bits are valid bytes.
+        unsafe { ptr::copy(from, into.as_mut_ptr(), into.len()) };
+        Some(())
+    }
+
+    /// Copies bytes in at `offset`, or returns `None` unless all fit.
+    #[must_use]
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Option<()> {
+        let to = self.range(offset, bytes.len())?;
+        // SAFETY: `range` checked the destination, which no user expects to stay still.
+        unsafe { ptr::copy(bytes.as_ptr(), to, bytes.len()) };
+        Some(())
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `map` made, and every borrow of it has ended.
+        // Unmapping a whole mapping cannot fail.
+        let _ = unsafe { mm::munmap(self.as_ptr().cast(), self.len) };
+    }
+}
