@@ -1,0 +1,1 @@
+//! The service that joins ranks into jobs and carries their traffic between nodes.

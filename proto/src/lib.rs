@@ -1,0 +1,49 @@
+//! The control messages of transom, and a rank's [`Session`] with the agent of its node.
+
+mod error;
+pub mod frame;
+pub mod private;
+mod session;
+mod ticket;
+
+pub use error::SessionError;
+pub use local::{Cause, Refusal, Versions};
+pub use session::{Joined, SYSTEM_SOCKET, Session, socket_address};
+pub use ticket::Ticket;
+
+/// Messages between a rank and its agent.
+#[allow(missing_docs)]
+pub mod local {
+    include!(concat!(env!("OUT_DIR"), "/transom.local.rs"));
+}
+
+/// The most ranks in one job.
+pub const MAX_RANKS: u32 = 1 << 20;
+
+impl Versions {
+    /// What this build speaks.
+    pub const OURS: Self = Self { oldest: 1, newest: 1 };
+
+    /// The newest version that both ends speak.
+    pub fn agree(theirs: Option<Self>) -> Result<u32, SessionError> {
+        let (ours, theirs) = (Self::OURS, theirs.unwrap_or_default());
+        let version = ours.newest.min(theirs.newest);
+        if version < ours.oldest.max(theirs.oldest) {
+            return Err(SessionError::Version { ours, theirs });
+        }
+        Ok(version)
+    }
+}
+
+impl std::fmt::Display for Versions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} to {}", self.oldest, self.newest)
+    }
+}
+
+impl Refusal {
+    /// A refusal for `cause`, explained to people by `reason`.
+    pub fn new(cause: Cause, reason: impl ToString) -> Self {
+        Self { cause: cause.into(), reason: reason.to_string() }
+    }
+}
