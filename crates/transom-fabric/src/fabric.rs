@@ -16,19 +16,7 @@ use std::sync::Arc;
 use transom_core::{NodeId, RemoteAddr};
 use transom_shm::Segment;
 
-/// Why a fabric could not do what was asked.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum FabricError {
-    /// The fabric cannot be had on this node.
-    #[error("the {kind} fabric is unavailable: {why}")]
-    Unavailable {
-        /// The fabric.
-        kind: crate::Kind,
-        /// The cause and its fix.
-        why: String,
-    },
-}
+use crate::FabricError;
 
 /// What one device can do.
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +66,18 @@ pub struct Transfer {
     pub len: usize,
     /// Where they are on the peer.
     pub remote: RemoteAddr,
+}
+
+impl Transfer {
+    /// The first local byte, once the length and the local range have been checked.
+    pub(crate) fn checked(&self, limits: Limits) -> Result<*mut u8, FabricError> {
+        let Self { offset, len, .. } = *self;
+        let (segment, max) = (&self.local.segment, limits.max_transfer);
+        segment
+            .range(offset, len)
+            .filter(|_| (1..=max).contains(&len))
+            .ok_or(FabricError::LocalRange { offset, len, size: segment.size(), max })
+    }
 }
 
 /// Something that happened on a link.

@@ -1,9 +1,12 @@
 //! The networks that agents talk over, behind one trait.
 
+mod error;
+mod exposed;
 mod fabric;
 mod rail;
+mod tcp;
 
-pub use fabric::{
-    Direction, Event, Fabric, FabricError, Limits, Region, Registrar, Registration, Transfer,
-};
+pub use error::FabricError;
+pub use fabric::{Direction, Event, Fabric, Limits, Region, Registrar, Registration, Transfer};
 pub use rail::{Kind, Rail, Settings, discover};
+pub use tcp::dropped_connections;

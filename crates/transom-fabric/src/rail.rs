@@ -3,7 +3,9 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
-use crate::{Fabric, FabricError};
+use transom_core::NodeId;
+
+use crate::{Fabric, FabricError, tcp};
 
 /// A family of networks, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +29,10 @@ impl Kind {
             Self::Ofi => "ofi",
             Self::Tcp => "tcp",
         }
+    }
+
+    pub(crate) fn unavailable(self, why: impl Into<String>) -> FabricError {
+        FabricError::Unavailable { kind: self, why: why.into() }
     }
 }
 
@@ -60,17 +66,27 @@ pub struct Rail {
     pub device: String,
     /// Rails can be linked only if they agree on this: the link layer, or the provider.
     pub network: String,
+    /// Whether a device moves the bytes. A rail that is not offloaded is no better than TCP,
+    /// whatever its kind, and should be used only when asked for by name.
+    pub offloaded: bool,
+    pub(crate) settings: Settings,
 }
 
 impl Rail {
     /// Opens the rail for one job, in which this node is `node`.
-    pub fn open(&self, _node: transom_core::NodeId) -> Result<Box<dyn Fabric>, FabricError> {
-        Err(FabricError::Unavailable { kind: self.kind, why: "this build lacks it".into() })
+    pub fn open(&self, node: NodeId) -> Result<Box<dyn Fabric>, FabricError> {
+        match self.kind {
+            Kind::Tcp => Ok(Box::new(tcp::Tcp::open(self.settings.address, node)?)),
+            kind => Err(kind.unavailable("this build lacks it")),
+        }
     }
 }
 
 /// The rails of one kind that are usable now, in the order of their names. Having none is
 /// an error that says why.
-pub fn discover(kind: Kind, _settings: &Settings) -> Result<Vec<Rail>, FabricError> {
-    Err(FabricError::Unavailable { kind, why: "this build lacks it".into() })
+pub fn discover(kind: Kind, settings: &Settings) -> Result<Vec<Rail>, FabricError> {
+    match kind {
+        Kind::Tcp => tcp::discover(settings),
+        kind => Err(kind.unavailable("this build lacks it")),
+    }
 }

@@ -1,0 +1,6 @@
+//! One conformance suite for every fabric, and what is particular to each.
+
+#[macro_use]
+mod conformance;
+mod net;
+mod tcp;
