@@ -1,0 +1,111 @@
+//! Copies and reductions between two layouts, with no pack buffer in between.
+//!
+//! Kernels reach memory only through raw pointers and unaligned accesses, touch no byte
+//! outside the layouts' runs, and take no address or length from the data they move.
+//!
+//! Where the sides overlap, or the runs of the destination overlap each other, the bytes
+//! that end up there are unspecified.
+
+mod arithmetic;
+mod cpu;
+mod lanes;
+mod moves;
+mod walk;
+#[cfg(target_arch = "x86_64")]
+mod x87;
+
+use arithmetic::{Combine, Visitor};
+use cpu::Level;
+pub use moves::copy_bytes;
+use transom_core::{Layout, Op, Scalar};
+
+/// One side of a transfer.
+#[derive(Clone, Copy, Debug)]
+pub struct Side<'a> {
+    /// The address that the layout's offsets count from.
+    pub base: *mut u8,
+    /// Where the data lies.
+    pub layout: Layout<'a>,
+    /// How many bytes of the data, in packed order, to pass over.
+    pub skip: usize,
+}
+
+impl Side<'_> {
+    /// `len` contiguous bytes at `ptr`.
+    #[inline]
+    pub fn packed(ptr: *const u8, len: usize) -> Self {
+        Self { base: ptr.cast_mut(), layout: Layout::bytes(len), skip: 0 }
+    }
+
+    /// The next `len` bytes, if the layout is one run and has them.
+    #[inline(always)]
+    fn as_run(&self, len: usize) -> Option<*mut u8> {
+        let offset = self.layout.as_run()?;
+        (len <= self.layout.size().checked_sub(self.skip)?)
+            .then(|| self.base.wrapping_offset(offset).wrapping_add(self.skip))
+    }
+}
+
+/// Moves `len` packed bytes, or fewer if a side ends first. Two single runs may overlap,
+/// as for `memmove`.
+///
+/// # Safety
+///
+/// The bytes that the move covers must be valid to write in `to` and to read in `from`.
+#[inline]
+pub unsafe fn copy(to: Side, from: Side, len: usize) {
+    // SAFETY: the caller's promise, and the level is this CPU's.
+    unsafe {
+        match (to.as_run(len), from.as_run(len)) {
+            (Some(to), Some(from)) => copy_bytes(to, from, len),
+            _ => moves::copy(Level::detect(), &to, &from, len),
+        }
+    }
+}
+
+/// Sets `to = to op from` for the scalars in `len` packed bytes, leaving padding alone.
+///
+/// Does nothing if [`Op::check`] refuses the pair. If `len`, a skip or a run is not whole
+/// scalars, the values left in the runs are unspecified.
+///
+/// # Safety
+///
+/// As for [`copy`], and `to` must be valid to read as well.
+#[inline]
+pub unsafe fn reduce(op: Op, scalar: Scalar, to: Side, from: Side, len: usize) {
+    // SAFETY: the caller's promise, and the level is this CPU's.
+    unsafe {
+        if op == Op::Replace && !arithmetic::is_padded(scalar) {
+            copy(to, from, len);
+        } else {
+            lanes::reduce(Level::detect(), op, scalar, &to, &from, len);
+        }
+    }
+}
+
+/// [`reduce`] for one scalar. With constant `op` and `scalar` it is a few instructions.
+///
+/// # Safety
+///
+/// `scalar.size()` bytes must be valid to read at `from`, and to read and write at `to`.
+#[inline(always)]
+pub unsafe fn reduce_one(op: Op, scalar: Scalar, to: *mut u8, from: *const u8) {
+    struct Apply(*mut u8, *const u8);
+
+    impl Visitor for Apply {
+        type Output = ();
+
+        #[inline(always)]
+        fn visit<C: Combine>(self) {
+            // SAFETY: the caller of `reduce_one` vouches for one scalar at each pointer.
+            unsafe { C::apply(self.0, self.1) }
+        }
+    }
+
+    if op == Op::Replace && !arithmetic::is_padded(scalar) {
+        // SAFETY: the caller's promise.
+        unsafe { copy_bytes(to, from, scalar.size()) };
+    } else {
+        arithmetic::select(op, scalar, Apply(to, from));
+    }
+}
