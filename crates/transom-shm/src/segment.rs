@@ -27,6 +27,20 @@ pub enum SegmentError {
     /// The descriptor is not what [`Segment::create`] makes.
     #[error("the descriptor is not a memfd sealed against shrinking")]
     Unsealed,
+    /// The maker of a segment laid it out differently.
+    #[error(
+        "the agent's shared segment has {found} bytes where {expected} are expected; \
+         run an agent and a client of the same release"
+    )]
+    Size {
+        /// This build's size.
+        expected: usize,
+        /// The segment's.
+        found: usize,
+    },
+    /// A job has too many ranks on one node.
+    #[error("a job may have {max} ranks on one node, not {0}", max = crate::MAX_LOCAL_RANKS)]
+    TooManyRanks(usize),
 }
 
 fn refused(action: &'static str, bytes: usize) -> impl Fn(rustix::io::Errno) -> SegmentError {

@@ -1,0 +1,147 @@
+//! The words by which origins synchronise with one rank's part of one window.
+//!
+//! They are in shared memory whatever the window's kind, so ranks on the node and the agent
+//! use them without the owner's help. Every change ends with a `SeqCst` fence, after which
+//! whoever made it passes [`Control::watchers`] to [`Board::notify`](crate::Board::notify).
+
+use std::sync::Arc;
+
+use transom_core::Rank;
+
+use crate::shared::{self, Atomics};
+use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicU64, Line, fence_after_update};
+use crate::{AccumulateLock, EpochLock, Segment, Shared, Watchers};
+
+/// How many signals each rank has in each window.
+pub const SIGNALS: usize = 64;
+
+/// A member's bit that says "posted to, and not yet started".
+const OFFERED: u64 = 1;
+/// A member's bit that says "posted to, and not yet completed".
+const EXPOSED: u64 = 2;
+
+#[derive(Debug)]
+#[repr(C)]
+struct Words {
+    lock: Line<EpochLock>,
+    accumulate: Line<AccumulateLock>,
+    /// Read at every change and seldom written, so it stays in every cache.
+    quiet: Line<(Watchers, AtomicU32)>,
+    signals: [AtomicU64; SIGNALS],
+}
+
+// SAFETY: every field is made of atomics.
+unsafe impl Atomics for Words {}
+
+/// A view of one control block.
+#[derive(Clone, Debug)]
+pub struct Control {
+    words: Shared<Words>,
+    /// Two bits for each member of the group.
+    posts: Shared<[AtomicU64]>,
+}
+
+impl Control {
+    /// The size of a block for a group of `members`. It must be 128-byte aligned and zeroed.
+    pub fn size(members: usize) -> usize {
+        size_of::<Words>() + members.div_ceil(32) * 8
+    }
+
+    /// The block at `offset`, or `None` if misaligned or out of range.
+    pub fn at(segment: &Arc<Segment>, offset: usize, members: usize) -> Option<Self> {
+        let words = shared::one(segment, offset)?;
+        let posts = shared::many(segment, offset + size_of::<Words>(), members.div_ceil(32))?;
+        Some(Self { words, posts })
+    }
+
+    /// The lock of passive-target epochs.
+    #[inline]
+    pub fn lock(&self) -> &EpochLock {
+        &self.words.lock.0
+    }
+
+    /// The lock that makes accumulates atomic.
+    #[inline]
+    pub fn accumulate(&self) -> &AccumulateLock {
+        &self.words.accumulate.0
+    }
+
+    /// Those asleep until something here changes.
+    #[inline]
+    pub fn watchers(&self) -> &Watchers {
+        &self.words.quiet.0.0
+    }
+
+    /// Announces that the owner will start no more epochs, as it is freeing the window.
+    pub fn close(&self) {
+        self.words.quiet.0.1.swap(1, AcqRel);
+        fence_after_update();
+    }
+
+    /// Whether the owner has called [`Control::close`].
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.words.quiet.0.1.load(Acquire) != 0
+    }
+
+    /// The value of a signal below [`SIGNALS`].
+    #[inline]
+    pub fn signal(&self, index: usize) -> u64 {
+        self.words.signals[index].load(Acquire)
+    }
+
+    /// Adds `value` to a signal below [`SIGNALS`], or replaces it.
+    #[inline]
+    pub fn raise(&self, index: usize, value: u64, replace: bool) {
+        let signal = &self.words.signals[index];
+        _ = if replace { signal.swap(value, AcqRel) } else { signal.fetch_add(value, AcqRel) };
+        fence_after_update();
+    }
+
+    /// Whether the block has room for `member`. The methods below panic otherwise.
+    pub fn admits(&self, member: Rank) -> bool {
+        member.index() / 32 < self.posts.len()
+    }
+
+    #[inline]
+    fn bits(&self, member: Rank, bits: u64) -> (&AtomicU64, u64) {
+        (&self.posts[member.index() / 32], bits << (member.0 % 32 * 2))
+    }
+
+    /// Exposes the window to `member` for one epoch.
+    #[inline]
+    pub fn post(&self, member: Rank) {
+        let (word, mask) = self.bits(member, OFFERED | EXPOSED);
+        word.fetch_or(mask, AcqRel);
+        fence_after_update();
+    }
+
+    /// Whether a post awaits `member`.
+    #[inline]
+    pub fn is_offered(&self, member: Rank) -> bool {
+        let (word, mask) = self.bits(member, OFFERED);
+        word.load(Acquire) & mask != 0
+    }
+
+    /// Uses up the post to `member`. Needed where its next epoch could look for a post
+    /// before its [`Control::complete`] has been applied.
+    pub fn take_offer(&self, member: Rank) {
+        let (word, mask) = self.bits(member, OFFERED);
+        word.fetch_and(!mask, AcqRel);
+    }
+
+    /// Ends the access epoch of `member`.
+    #[inline]
+    pub fn complete(&self, member: Rank) {
+        let (word, mask) = self.bits(member, OFFERED | EXPOSED);
+        word.fetch_and(!mask, AcqRel);
+        fence_after_update();
+    }
+
+    /// Whether `member` has been posted to and has not completed.
+    #[inline]
+    pub fn is_exposed_to(&self, member: Rank) -> bool {
+        let (word, mask) = self.bits(member, EXPOSED);
+        word.load(Acquire) & mask != 0
+    }
+}

@@ -1,0 +1,112 @@
+//! The part of a barrier that runs within a node.
+//!
+//! Each rank writes its own seat, fences, and reads everyone's. So at least one of them sees
+//! all the others at its first look, and that one wakes the sleepers or, if the group spans
+//! nodes, tells the agent, which later publishes the verdict of the whole group.
+
+use std::sync::Arc;
+
+use transom_core::Rank;
+use transom_core::barrier::Vote;
+
+use crate::shared::{self, Atomics};
+use crate::sync::{Acquire, AtomicU64, Line, Relaxed, Release, SeqCst, fence};
+use crate::{Segment, Shared, Watchers};
+
+#[derive(Debug)]
+#[repr(C)]
+struct Head {
+    watchers: Line<Watchers>,
+    /// The last barrier that the agent released, and its vote.
+    verdict: Line<(AtomicU64, [AtomicU64; 4])>,
+}
+
+#[derive(Debug)]
+#[repr(C, align(128))]
+struct Seat {
+    arrived: AtomicU64,
+    /// By the barrier's parity: a rank can be one barrier ahead of those who read this.
+    tags: [AtomicU64; 2],
+    left: AtomicU64,
+}
+
+// SAFETY: every field is made of atomics.
+unsafe impl Atomics for Head {}
+// SAFETY: every field is made of atomics.
+unsafe impl Atomics for Seat {}
+
+/// Where the ranks of one group on one node meet. Barriers are numbered from 1.
+#[derive(Clone, Debug)]
+pub struct Meeting {
+    head: Shared<Head>,
+    seats: Shared<[Seat]>,
+}
+
+impl Meeting {
+    /// The size of a meeting of `seats` ranks. It must be 128-byte aligned and zeroed.
+    pub fn size(seats: usize) -> usize {
+        size_of::<Head>() + seats * size_of::<Seat>()
+    }
+
+    /// The meeting at `offset`, or `None` if misaligned or out of range.
+    pub fn at(segment: &Arc<Segment>, offset: usize, seats: usize) -> Option<Self> {
+        let head = shared::one(segment, offset)?;
+        Some(Self { head, seats: shared::many(segment, offset + size_of::<Head>(), seats)? })
+    }
+
+    /// Those asleep until a barrier ends.
+    #[inline]
+    pub fn watchers(&self) -> &Watchers {
+        &self.head.watchers.0
+    }
+
+    /// Enters barrier `number` with the tag of the call being made.
+    #[inline]
+    pub fn arrive(&self, seat: usize, number: u64, tag: u64) {
+        let seat = &self.seats[seat];
+        seat.tags[number as usize % 2].store(tag, Relaxed);
+        seat.arrived.store(number, Release);
+        fence(SeqCst);
+    }
+
+    /// The first seat, from `seat` on, that has not entered barrier `number`.
+    #[inline]
+    pub fn absent(&self, seat: usize, number: u64) -> Option<usize> {
+        (seat..self.seats.len()).find(|&seat| self.seats[seat].arrived.load(Acquire) < number)
+    }
+
+    /// The vote of a barrier that nobody is absent from, given the rank in each seat.
+    #[inline]
+    pub fn vote(&self, number: u64, ranks: &[Rank]) -> Vote {
+        let tags = self.seats.iter().map(|seat| seat.tags[number as usize % 2].load(Relaxed));
+        let votes = ranks.iter().zip(tags).map(|(&rank, tag)| Vote::new(rank, tag));
+        votes.reduce(Vote::merge).expect("the caller has a seat")
+    }
+
+    /// Publishes the vote of the whole group. Wake the watchers next.
+    pub fn release(&self, number: u64, vote: Vote) {
+        let (released, words) = &self.head.verdict.0;
+        let vote: [u64; 4] = bytemuck::cast(vote);
+        words.iter().zip(vote).for_each(|(word, value)| word.store(value, Relaxed));
+        released.store(number, Release);
+        fence(SeqCst);
+    }
+
+    /// The vote of the whole group, once the agent has released barrier `number`.
+    #[inline]
+    pub fn verdict(&self, number: u64) -> Option<Vote> {
+        let (released, words) = &self.head.verdict.0;
+        (released.load(Acquire) >= number)
+            .then(|| bytemuck::cast(words.each_ref().map(|word| word.load(Relaxed))))
+    }
+
+    /// Promises that the rank in `seat` will not look at the meeting again.
+    pub fn leave(&self, seat: usize) {
+        self.seats[seat].left.store(1, Release);
+    }
+
+    /// Whether every rank has left.
+    pub fn is_deserted(&self) -> bool {
+        self.seats.iter().all(|seat| seat.left.load(Acquire) != 0)
+    }
+}

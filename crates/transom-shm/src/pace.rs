@@ -1,0 +1,99 @@
+//! Decides how a thread passes the time until an event: spinning, yielding or asleep.
+//!
+//! The best choice depends on who else wants the core, which a yield reveals. If it returns
+//! at once, nobody does, and spinning sees the event soonest. If it takes microseconds, the
+//! core is shared with others who wait (a rank and its agent, or more ranks than cores) and
+//! spinning only delays them. If it takes a whole time slice, someone is computing; then only
+//! a sleeper gets the core back promptly, because the kernel lets a woken thread preempt.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+/// Polls before the first yield, when the core seems to be ours alone.
+const SPINS: u32 = 48;
+/// A yield that takes longer than this ran another thread.
+const SWITCHED: Duration = Duration::from_nanos(1200);
+/// A yield that takes longer than this ran a thread that does not yield back.
+const SLICE: Duration = Duration::from_micros(900);
+/// How long to avoid yielding after that. Each new attempt may cost a slice.
+const WARY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy)]
+enum Core {
+    Ours,
+    Shared,
+    /// A yield lost a slice, which happens now and then anywhere.
+    Suspect,
+    Contested {
+        until: Instant,
+    },
+}
+
+thread_local! {
+    static CORE: Cell<Core> = const { Cell::new(Core::Ours) };
+}
+
+/// The state of one wait.
+#[derive(Debug)]
+pub struct Pace {
+    patience: Duration,
+    polls: u32,
+    since: Option<Instant>,
+}
+
+/// What [`Pace::pause`] did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Paused {
+    /// It spun for some nanoseconds.
+    Spun,
+    /// It offered the core to other threads.
+    Yielded,
+    /// Nothing: it is time to sleep.
+    Tired,
+}
+
+impl Pace {
+    /// A wait that stays awake for `patience` at most.
+    #[inline]
+    pub fn new(patience: Duration) -> Self {
+        Self { patience, polls: 0, since: None }
+    }
+
+    /// Starts afresh, after useful work.
+    #[inline]
+    pub fn reset(&mut self) {
+        *self = Self::new(self.patience);
+    }
+
+    /// Passes a little time, after a poll that found nothing.
+    #[inline]
+    pub fn pause(&mut self) -> Paused {
+        self.polls += 1;
+        if self.polls <= SPINS && !matches!(CORE.get(), Core::Shared) {
+            std::hint::spin_loop();
+            return Paused::Spun;
+        }
+        self.give_way()
+    }
+
+    fn give_way(&mut self) -> Paused {
+        let (core, now) = (CORE.get(), Instant::now());
+        if now - *self.since.get_or_insert(now) > self.patience
+            || matches!(core, Core::Contested { until } if now < until)
+        {
+            return Paused::Tired;
+        }
+        std::thread::yield_now();
+        let away = now.elapsed();
+        CORE.set(match core {
+            _ if away < SWITCHED => Core::Ours,
+            _ if away < SLICE => Core::Shared,
+            Core::Ours | Core::Shared => Core::Suspect,
+            Core::Suspect | Core::Contested { .. } => Core::Contested { until: now + WARY },
+        });
+        if away < SWITCHED {
+            self.polls = SPINS / 2;
+        }
+        Paused::Yielded
+    }
+}
