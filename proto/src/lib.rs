@@ -9,12 +9,18 @@ mod ticket;
 pub use error::SessionError;
 pub use local::{Cause, Refusal, Versions};
 pub use session::{Joined, SYSTEM_SOCKET, Session, socket_address};
-pub use ticket::Ticket;
+pub use ticket::{Ticket, split_root};
 
 /// Messages between a rank and its agent.
 #[allow(missing_docs)]
 pub mod local {
     include!(concat!(env!("OUT_DIR"), "/transom.local.rs"));
+}
+
+/// Messages between the agents of a job.
+#[allow(missing_docs)]
+pub mod peer {
+    include!(concat!(env!("OUT_DIR"), "/transom.peer.rs"));
 }
 
 /// The most ranks in one job.

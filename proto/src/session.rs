@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use rustix::thread::{CpuSet, sched_getaffinity};
-use transom_core::{Keys, NodeId, RemoteAddr, SegmentId};
+use transom_core::{Keys, NodeId, Rank, RemoteAddr, SegmentId};
 
 use crate::frame::{MAX_FDS, Reader, Writer, malformed};
 use crate::local::{self, reply, request};
@@ -144,10 +144,18 @@ impl Session {
         Ok(Joined { nodes, rdma: joined.rdma, board, wake })
     }
 
-    /// For launchers: says that `ticket`'s process has ended. While this session lasts,
-    /// ranks that would wait for it to join get an error instead.
-    pub fn report_exit(&self, ticket: &Ticket) -> Result<(), SessionError> {
-        self.call(request::Body::Absent(ticket.into()), &[]).map(drop)
+    /// For launchers: says that `ticket`'s process has ended, so that ranks that would wait
+    /// for it to join get an error instead. This must be the agent at the job's root.
+    /// Returns the rank that the running job lost first, if it has lost any.
+    pub fn report_exit(&self, ticket: &Ticket) -> Result<Option<Rank>, SessionError> {
+        let (reply, _) = self.call(request::Body::Absent(ticket.into()), &[])?;
+        Ok(if let reply::Body::FirstLost(rank) = reply { Some(Rank(rank)) } else { None })
+    }
+
+    /// For a new agent: makes this one finish its jobs and accept no more, and returns its
+    /// listening sockets.
+    pub fn take_over(&self) -> Result<Vec<OwnedFd>, SessionError> {
+        Ok(self.call(request::Body::Upgrade(local::Done {}), &[])?.1)
     }
 
     /// Opens a sealed segment to the job: to ranks on this node through [`Session::fetch`],

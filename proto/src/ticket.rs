@@ -72,6 +72,15 @@ impl Ticket {
     }
 }
 
+/// The host of a root address, and its port if it names one.
+pub fn split_root(root: &str) -> (&str, Option<u16>) {
+    let bare_ipv6 = root.parse::<std::net::Ipv6Addr>().is_ok();
+    let split = root.rsplit_once(':').filter(|_| !bare_ipv6);
+    let split = split.and_then(|(host, port)| Some((host, Some(port.parse().ok()?))));
+    let (host, port) = split.unwrap_or((root, None));
+    (host.trim_matches(['[', ']']), port)
+}
+
 /// Leaves out the secret.
 impl fmt::Debug for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,12 +1,38 @@
 //! The `transom` command. Each subcommand has a module with its `Args` and its `main`.
 
+mod agent;
+mod keygen;
+mod run;
+
+use std::process::ExitCode;
+
 use clap::Parser;
 
 /// One-sided communication for InfiniBand and RoCE clusters
 #[derive(Parser)]
 #[command(name = "transom", version)]
-struct Cli {}
+enum Command {
+    /// Start a job's ranks on this machine
+    Run(run::Args),
+    /// Serve this node's jobs
+    Agent(Box<agent::Args>),
+    /// Make the key by which a cluster's agents know each other
+    Keygen(keygen::Args),
+}
 
-fn main() {
-    Cli::parse();
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Run(args) => run::main(args),
+        Command::Agent(args) => agent::main(*args),
+        Command::Keygen(args) => keygen::main(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("transom: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// Runs `work` on a tokio runtime on this thread.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

@@ -1,0 +1,102 @@
+//! `transom agent`
+
+mod settings;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use transom_agent::Agent;
+
+use self::settings::{LogFormat, Settings, Text};
+
+const SYSTEM_CONFIG: &str = "/etc/transom/agent.toml";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The settings, in TOML [default: /etc/transom/agent.toml, if it exists]
+    #[arg(long, env = "TRANSOM_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check the settings and the key, and exit
+    #[arg(long)]
+    check: bool,
+    /// Take the sockets of the running agent, which finishes its jobs and exits
+    #[arg(long)]
+    upgrade: bool,
+    /// Serve one job, on the listening socket that is standard input
+    #[arg(long, hide = true, conflicts_with_all = ["check", "upgrade"])]
+    private: bool,
+    /// Use only the device with this position
+    #[arg(long, hide = true)]
+    device_index: Option<usize>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    let system_file = Some(Path::new(SYSTEM_CONFIG)).filter(|path| !args.private && path.exists());
+    let file = args.config.as_deref().or(system_file).map(Settings::load).transpose()?;
+    let settings = args.settings.over(file.unwrap_or_default());
+    start_logging(&settings, if args.private { LevelFilter::WARN } else { LevelFilter::INFO });
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let maximum = getrlimit(resource).maximum;
+        setrlimit(resource, Rlimit { current: maximum, maximum })?;
+    }
+
+    if args.private {
+        let secret = std::env::var("TRANSOM_SECRET").context("TRANSOM_SECRET")?;
+        let socket = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let agent = Agent::private(settings.private(args.device_index, &secret), socket)?;
+        return crate::block_on(serve(|| Ok(agent)));
+    }
+    let config = settings.system(args.device_index)?;
+    if args.check {
+        let (socket, peers) = (&config.socket, config.peer_address()?);
+        transom_proto::socket_address(socket).with_context(|| format!("the socket {socket}"))?;
+        let metrics = config.metrics.map_or("none".into(), |address| address.to_string());
+        println!("the settings are valid\nsocket: {socket}\npeers: {peers}\nmetrics: {metrics}");
+        println!(
+            "join-timeout: {:?}\nnode-timeout: {:?}",
+            config.join_timeout, config.node_timeout
+        );
+        println!("per user: {:?}", config.quotas);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let open = if args.upgrade { Agent::take_over } else { Agent::bind };
+    crate::block_on(serve(|| Ok(open(config)?)))
+}
+
+/// The first SIGTERM drains. A second, or SIGINT, ends the agent and its jobs at once.
+async fn serve(open: impl FnOnce() -> anyhow::Result<Agent>) -> anyhow::Result<ExitCode> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let (drain, draining) = tokio::sync::oneshot::channel();
+    let terminated_twice = async {
+        terminate.recv().await;
+        let _ = drain.send(());
+        terminate.recv().await
+    };
+    tokio::select! {
+        outcome = open()?.serve(async { draining.await.unwrap_or(()) }) => outcome?,
+        _ = terminated_twice => {}
+        _ = interrupt.recv() => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(settings: &Settings, default: LevelFilter) {
+    let level = settings.log.map_or(default, |Text(level)| level);
+    // By default a failed write is reported on standard error, which then panics.
+    let logs = tracing_subscriber::fmt().log_internal_errors(false);
+    let logs = logs.with_writer(io::stderr).with_max_level(level);
+    match settings.log_format {
+        Some(Text(LogFormat::Json)) => logs.json().init(),
+        Some(Text(LogFormat::Text)) | None => logs.init(),
+    }
+}
