@@ -1,5 +1,10 @@
 //! Datatypes: MPI's constructors, compiled as they are built.
 
+#[cfg(test)]
+mod model;
+#[cfg(test)]
+mod tests;
+
 use std::sync::OnceLock;
 
 use crate::plan::DatatypeError::{self, Overflow};

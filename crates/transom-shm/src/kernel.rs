@@ -10,6 +10,8 @@ mod arithmetic;
 mod cpu;
 mod lanes;
 mod moves;
+#[cfg(test)]
+mod tests;
 mod walk;
 #[cfg(target_arch = "x86_64")]
 mod x87;
