@@ -2,13 +2,14 @@
 
 mod error;
 pub mod frame;
+mod launchers;
 pub mod private;
 mod session;
 mod ticket;
 
 pub use error::SessionError;
 pub use local::{Cause, Refusal, Versions};
-pub use session::{Joined, SYSTEM_SOCKET, Session, socket_address};
+pub use session::{Joined, PRIVATE, SYSTEM_SOCKET, Session, socket_address};
 pub use ticket::{Ticket, split_root};
 
 /// Messages between a rank and its agent.

@@ -4,19 +4,21 @@
 //! name starts the agent and hands it the socket, so the kernel holds the election, nobody
 //! polls for readiness, and no file is left behind.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use blake2::{Blake2s256, Digest};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 
-use crate::{SessionError, Ticket, socket_address};
+use crate::{SessionError, Ticket, socket_address, split_root};
 
 /// A hash of `parts` that reveals none of them, and differs for each `purpose`.
 pub fn digest(purpose: &str, parts: &[&[u8]]) -> [u8; 32] {
@@ -36,30 +38,80 @@ pub fn socket_name(ticket: &Ticket) -> String {
     format!("@transom-{name:032x}-{}", ticket.node.unwrap_or(0))
 }
 
-/// Claims the socket of `ticket`'s private agent, and returns the command that serves it.
-/// The agent ends once its clients have come and gone.
-pub fn command(binary: &Path, ticket: &Ticket) -> io::Result<Command> {
-    let listener = UnixListener::bind_addr(&socket_address(&socket_name(ticket))?)?;
-    let host = if ticket.one_host { "127.0.0.1" } else { "0.0.0.0" };
+/// The host and port of the job's root, if that is a private agent. Without a port of its
+/// own, the job's name picks one below the kernel's ephemeral range.
+pub(crate) fn root(ticket: &Ticket) -> Option<(&str, u16)> {
+    let (host, port) = split_root(ticket.root.as_ref()?);
+    let [low, high, ..] = digest("transom port", &[ticket.job.as_bytes()]);
+    Some((host, port.unwrap_or(20_000 + u16::from_le_bytes([low, high]) % 12_000)))
+}
+
+/// The secret for jobs whose launcher gives none, made on first use in the user's home,
+/// which a cluster's nodes share.
+fn users_secret() -> Result<String, SessionError> {
+    let path = env::home_dir().unwrap_or_default().join(".transom/secret");
+    let read = || {
+        if !path.exists() {
+            fs::create_dir_all(path.with_file_name(""))?;
+            let draft = path.with_extension(&Ticket::random_secret()[..16]);
+            let mut file =
+                fs::File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+            writeln!(file, "{}", Ticket::random_secret()).and_then(|()| file.sync_all())?;
+            // Nodes race to make it. A link appears whole, and only the first one does.
+            let _ = fs::hard_link(&draft, &path);
+            fs::remove_file(draft)?;
+        }
+        let secret = fs::read_to_string(&path)?.trim().to_owned();
+        if fs::metadata(&path)?.permissions().mode() & 0o077 != 0 || secret.is_empty() {
+            return Err(io::Error::other("it is empty or open to other users, so delete it"));
+        }
+        Ok(secret)
+    };
+    read().map_err(|error: io::Error| SessionError::Environment {
+        variable: "TRANSOM_SECRET",
+        problem: format!("is not set, and {} will not do: {error}", path.display()),
+    })
+}
+
+/// Claims the socket of `ticket`'s private agent, and returns the command that serves it,
+/// or `None` if another process was first. The agent ends once its clients have come and gone.
+pub fn command(binary: &Path, ticket: &Ticket) -> Result<Option<Command>, SessionError> {
+    let listener = match UnixListener::bind_addr(&socket_address(&socket_name(ticket))?) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => return Ok(None),
+        claimed => claimed?,
+    };
+    let root = root(ticket);
+    let host = match root.and_then(|(host, _)| host.parse::<IpAddr>().ok()) {
+        Some(ip) if ip.is_loopback() => ip,
+        _ if ticket.one_host || (ticket.node.is_some() && root.is_none()) => {
+            Ipv4Addr::LOCALHOST.into()
+        }
+        Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    // Any host's agent may turn out to be the root, so each takes the root's port.
+    let port = root.filter(|_| ticket.node.unwrap_or(0) == 0).map_or(0, |(_, port)| port);
+    let key = match &*ticket.secret {
+        "" if ticket.one_host => Ticket::random_secret(),
+        "" => users_secret()?,
+        secret => secret.into(),
+    };
     let mut command = Command::new(binary);
-    command.args(["agent", "--private", "--listen", &format!("{host}:0")]);
+    command.args(["agent", "--private", "--listen", &SocketAddr::new(host, port).to_string()]);
     if let Some(node) = ticket.node {
         command.args(["--device-index", &node.to_string()]);
     }
-    command.env("TRANSOM_SECRET", &ticket.secret).env_remove("LD_PRELOAD");
+    command.env("TRANSOM_SECRET", key).env_remove("LD_PRELOAD");
     // In a group of its own, it outlasts a signal that is meant for the ranks.
     command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).process_group(0);
-    Ok(command)
+    Ok(Some(command))
 }
 
 /// Connects to `ticket`'s private agent, after starting it if no other rank has.
 pub(crate) fn connect(ticket: &Ticket) -> Result<UnixStream, SessionError> {
     let binary = binary();
     let socket = socket_name(ticket);
-    let command = match command(&binary, ticket) {
-        Err(error) if error.kind() == ErrorKind::AddrInUse => None,
-        claimed => Some(claimed?),
-    };
+    let command = command(&binary, ticket)?;
     let stream = UnixStream::connect_addr(&socket_address(&socket)?)?;
     if let Some(mut command) = command {
         let mut agent = command.spawn().map_err(|source| SessionError::Spawn { binary, source })?;

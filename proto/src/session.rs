@@ -22,6 +22,9 @@ use crate::{SessionError, Ticket, Versions, private};
 /// Where the system agent listens unless told otherwise.
 pub const SYSTEM_SOCKET: &str = "/run/transom/agent.sock";
 
+/// In place of an agent's socket, asks for a private agent even if a system one runs.
+pub const PRIVATE: &str = "private";
+
 /// Room for the node of every rank of the largest job.
 const MAX_REPLY: usize = 8 << 20;
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(60);
@@ -57,6 +60,8 @@ pub struct Session {
     /// Held from a request until its reply.
     reader: Mutex<Reader>,
     address: String,
+    /// The agent was started by a rank of this job.
+    private: bool,
     closed: AtomicBool,
 }
 
@@ -64,10 +69,11 @@ impl Session {
     /// Connects to the agent that `ticket` names, else to the system agent, else to a
     /// private one, which it starts if no other rank has.
     pub fn open(ticket: &Ticket) -> Result<Self, SessionError> {
-        if let Some(socket) = &ticket.agent {
+        if let Some(socket) = ticket.agent.as_ref().filter(|socket| *socket != PRIVATE) {
             return Self::connect(socket);
         }
         if ticket.node.is_none()
+            && ticket.agent.is_none()
             && let Some(session) = Self::system()?
         {
             return Ok(session);
@@ -81,7 +87,7 @@ impl Session {
                     thread::sleep(Duration::from_millis(1 << attempt));
                     attempt += 1;
                 }
-                outcome => return outcome,
+                outcome => return outcome.map(|session| Self { private: true, ..session }),
             }
         }
     }
@@ -120,7 +126,13 @@ impl Session {
         if let Some(refusal) = welcome.refusal {
             return Err(refusal.into());
         }
-        Ok(Self { stream, reader: reader.into(), address: welcome.address, closed: false.into() })
+        Ok(Self {
+            stream,
+            reader: reader.into(),
+            address: welcome.address,
+            private: false,
+            closed: false.into(),
+        })
     }
 
     /// Where other agents reach this one. Rank 0's is the job's [`Ticket::root`].
@@ -131,6 +143,11 @@ impl Session {
     /// Takes this rank's place in the job, and waits until every rank has done so.
     pub fn join(&self, ticket: &Ticket) -> Result<Joined, SessionError> {
         let mut join = local::Join::from(ticket);
+        if self.private
+            && let Some((host, port)) = private::root(ticket)
+        {
+            join.root = format!("[{host}]:{port}");
+        }
         let allowed = sched_getaffinity(None).unwrap_or_default();
         join.cpus = (0..CpuSet::MAX_CPU as u32).filter(|&cpu| allowed.is_set(cpu as _)).collect();
         let pidfd = pidfd_open(getpid(), PidfdFlags::empty()).ok();
@@ -188,7 +205,7 @@ impl Session {
     /// Ends the session after the job's last barrier, so that the rank does not count as lost.
     pub fn leave(&self) -> Result<(), SessionError> {
         self.closed.store(true, Ordering::SeqCst);
-        let outcome = self.call(request::Body::Leave(local::Leave {}), &[]);
+        let outcome = self.call(request::Body::Leave(local::Leave { linger: self.private }), &[]);
         self.close();
         outcome.map(drop)
     }

@@ -1,11 +1,11 @@
 //! What a process must know to join its job.
 
 use std::fmt;
-use std::str::FromStr;
 
 use transom_core::Rank;
 
 use crate::SessionError;
+use crate::launchers::Env;
 
 /// A process's place in a job, as its launcher gave it.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -13,17 +13,18 @@ pub struct Ticket {
     /// The job's name, as logs and metrics show it.
     pub job: String,
     /// Known only to the job's ranks. It keeps jobs apart, and keys their private agents.
+    /// If it is empty, private agents on several hosts use the file `~/.transom/secret`.
     pub secret: String,
     /// This process's rank.
     pub rank: Rank,
     /// The number of ranks.
     pub size: u32,
-    /// The peer address of rank 0's agent. `None` means that it is this rank's agent too.
+    /// Rank 0's agent, as HOST or HOST:PORT. `None` means that it is this rank's agent too.
     pub root: Option<String>,
     /// The fabric to use between nodes, by name. `None` takes the best.
     pub fabric: Option<String>,
-    /// The agent's socket: a path, or `@` and an abstract name. `None` takes the system
-    /// agent if there is one, and otherwise a private one.
+    /// The agent's socket: a path, `@` and an abstract name, or [`PRIVATE`](crate::PRIVATE).
+    /// `None` takes the system agent if there is one, and otherwise a private one.
     pub agent: Option<String>,
     /// Stands this rank on one of several nodes on a single machine. Each has a private
     /// agent, and the RDMA device with its number.
@@ -35,22 +36,11 @@ pub struct Ticket {
 impl Ticket {
     /// The ticket that this process's launcher gave it, or `None` if it was started alone.
     pub fn from_env() -> Result<Option<Self>, SessionError> {
-        let env = Env(&|name| std::env::var(name).ok());
-        let Some(rank) = env.number("TRANSOM_RANK")? else { return Ok(None) };
-        Ok(Some(Self {
-            job: env.required("TRANSOM_JOB")?,
-            secret: env.required("TRANSOM_SECRET")?,
-            rank: Rank(rank),
-            size: env.required("TRANSOM_SIZE")?,
-            root: env.text("TRANSOM_ROOT"),
-            fabric: env.text("TRANSOM_FABRIC"),
-            agent: env.text("TRANSOM_AGENT"),
-            ..Self::default()
-        }))
+        Env(&|name| std::env::var(name).ok()).ticket()
     }
 
     /// The variables from which [`Ticket::from_env`] makes this ticket. `None` means unset.
-    pub fn to_env(&self) -> [(&'static str, Option<String>); 7] {
+    pub fn to_env(&self) -> [(&'static str, Option<String>); 8] {
         [
             ("TRANSOM_JOB", Some(self.job.clone())),
             ("TRANSOM_SECRET", Some(self.secret.clone())),
@@ -59,6 +49,7 @@ impl Ticket {
             ("TRANSOM_ROOT", self.root.clone()),
             ("TRANSOM_FABRIC", self.fabric.clone()),
             ("TRANSOM_AGENT", self.agent.clone()),
+            ("TRANSOM_NODE", self.node.map(|node| node.to_string())),
         ]
     }
 
@@ -85,24 +76,5 @@ pub fn split_root(root: &str) -> (&str, Option<u16>) {
 impl fmt::Debug for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {} of {} in job {:?}", self.rank, self.size, self.job)
-    }
-}
-
-struct Env<'a>(&'a dyn Fn(&str) -> Option<String>);
-
-impl Env<'_> {
-    fn text(&self, variable: &str) -> Option<String> {
-        (self.0)(variable).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
-    }
-
-    fn number<T: FromStr>(&self, variable: &'static str) -> Result<Option<T>, SessionError> {
-        let Some(text) = self.text(variable) else { return Ok(None) };
-        let problem = format!("is {text:?}, which is not a whole number");
-        text.parse().map(Some).map_err(|_| SessionError::Environment { variable, problem })
-    }
-
-    fn required<T: FromStr>(&self, variable: &'static str) -> Result<T, SessionError> {
-        let problem = "is not set; give every rank the same value".into();
-        self.number(variable)?.ok_or(SessionError::Environment { variable, problem })
     }
 }

@@ -152,9 +152,9 @@ impl Client {
                 self.seat()?.place().segments.release(SegmentId(release.segment)).await?;
                 done(Vec::new())
             }
-            request::Body::Leave(_) => {
-                if let Some(seat) = self.seat.take() {
-                    seat.leave();
+            request::Body::Leave(leave) => {
+                if let Some(ended) = self.seat.take().map(Seat::leave).filter(|_| leave.linger) {
+                    let _ = timeout(self.state.config.node_timeout, ended).await;
                 }
                 done(Vec::new())
             }

@@ -62,8 +62,10 @@ impl Seat {
         &self.place
     }
 
-    pub fn leave(mut self) {
+    /// Leaves cleanly. For the node's last rank, what this returns closes when the job ends.
+    pub fn leave(mut self) -> oneshot::Receiver<()> {
         self.left = true;
+        std::mem::replace(&mut self.evicted, oneshot::channel().1)
     }
 
     pub async fn evicted(&mut self) {

@@ -32,6 +32,8 @@ struct Run<'a> {
     /// This node's ranks that are still here. Dropping a sender hangs up on the rank.
     seated: BTreeMap<Rank, oneshot::Sender<()>>,
     left: BTreeSet<Rank>,
+    /// It may be waiting for the job to end.
+    _last_to_leave: Option<oneshot::Sender<()>>,
     lost_ranks: BTreeMap<Rank, RankLost>,
     /// Failed links, on which the coordinator has yet to rule.
     complaints: BTreeMap<NodeId, LinkLost>,
@@ -64,6 +66,7 @@ pub(super) async fn run(job: &mut Job, place: &Arc<Place>, uplink: Link) {
         living: vec![true; nodes.len()],
         seated,
         left: BTreeSet::new(),
+        _last_to_leave: None,
         lost_ranks: BTreeMap::new(),
         complaints: BTreeMap::new(),
         early: BTreeMap::new(),
@@ -148,9 +151,7 @@ impl Run<'_> {
     }
 
     fn unseat(&mut self, rank: Rank, loss: Option<Loss>) {
-        if self.seated.remove(&rank).is_none() {
-            return;
-        }
+        let Some(seat) = self.seated.remove(&rank) else { return };
         if let Some(loss) = loss {
             info!("lost rank {rank}: {loss}");
             let news = RankLost { rank: rank.0, expelled: loss == Loss::Expelled };
@@ -158,6 +159,7 @@ impl Run<'_> {
             self.uplink.send(Body::RankLost(news));
         } else {
             self.left.insert(rank);
+            self._last_to_leave = self.seated.is_empty().then_some(seat);
         }
         if self.seated.is_empty() {
             self.uplink.send(Body::Idle(Done {}));

@@ -40,6 +40,11 @@ pub struct Args {
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    if args.private {
+        // SAFETY: nothing in this process has opened a descriptor yet. These are the rank's,
+        // and its launcher may be waiting for them to close.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    }
     let system_file = Some(Path::new(SYSTEM_CONFIG)).filter(|path| !args.private && path.exists());
     let file = args.config.as_deref().or(system_file).map(Settings::load).transpose()?;
     let settings = args.settings.over(file.unwrap_or_default());

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use transom_core::Rank;
-use transom_proto::{SYSTEM_SOCKET, Session, Ticket, private};
+use transom_proto::{PRIVATE, SYSTEM_SOCKET, Session, Ticket, private};
 
 use super::child::Child;
 use super::placement::Placement;
@@ -29,6 +29,7 @@ impl Agents {
         let named = std::env::var("TRANSOM_AGENT").ok().filter(|socket| !socket.is_empty());
         let system = match (nodes, named) {
             (Some(_), _) => None,
+            (None, Some(socket)) if socket == PRIVATE => None,
             (None, Some(socket)) => Some((Session::connect(&socket)?, socket)),
             (None, None) => Session::system()?.map(|session| (session, SYSTEM_SOCKET.into())),
         };
@@ -40,8 +41,9 @@ impl Agents {
         let (mut sockets, mut children) = (Vec::new(), Vec::new());
         for node in 0..nodes.unwrap_or(1) {
             let ticket = Ticket { node: nodes.and(Some(node)), ..job.clone() };
-            let child = private::command(binary, &ticket)
-                .and_then(|command| Child::spawn(command, placement.node_cpus(node)));
+            let command =
+                private::command(binary, &ticket)?.context("the agent's socket is taken")?;
+            let child = Child::spawn(command, placement.node_cpus(node));
             children.push(child.with_context(|| format!("cannot start the agent of node {node}"))?);
             sockets.push(private::socket_name(&ticket));
         }
