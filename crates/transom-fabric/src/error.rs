@@ -26,6 +26,22 @@ pub enum FabricError {
         /// The reason given.
         source: io::Error,
     },
+    /// The process may not lock that much memory.
+    #[error(
+        "cannot pin {requested} bytes: this process may lock {limit} and already holds {pinned}; \
+         raise the locked-memory limit (`ulimit -l`, or LimitMEMLOCK in the agent's service unit)"
+    )]
+    PinLimit {
+        /// The bytes needed.
+        requested: u64,
+        /// The bytes already pinned.
+        pinned: u64,
+        /// The limit in bytes.
+        limit: u64,
+    },
+    /// A transfer's local region belongs to another fabric.
+    #[error("the local memory of a transfer was registered with another rail or job")]
+    ForeignRegion,
     /// The offer is not one that this end can take, or this end has made none.
     #[error(
         "the offer of node {0} matches none made here; \

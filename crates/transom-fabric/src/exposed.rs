@@ -28,6 +28,11 @@ impl Exposed {
         Held(self.0.read().unwrap_or_else(PoisonError::into_inner))
     }
 
+    /// Refuses a region of another fabric, as a device would.
+    pub(crate) fn check_own(&self, region: &Region) -> Result<(), FabricError> {
+        region.record(|entry: &Entry| Arc::ptr_eq(&entry.table.0, &self.0)).map(drop)
+    }
+
     fn edit(&self) -> RwLockWriteGuard<'_, Table> {
         self.0.write().unwrap_or_else(PoisonError::into_inner)
     }

@@ -38,6 +38,14 @@ pub struct Region {
     pub remote: RemoteAddr,
 }
 
+impl Region {
+    /// The fabric's own record, if it is a `T` that `is_ours` accepts.
+    pub(crate) fn record<T: Any>(&self, is_ours: impl Fn(&T) -> bool) -> Result<&T, FabricError> {
+        let registration: &dyn Any = &*self.registration;
+        registration.downcast_ref().filter(|it| is_ours(it)).ok_or(FabricError::ForeignRegion)
+    }
+}
+
 /// Registers memory with a fabric. Pinning is slow, so this is used off the engine's thread.
 pub trait Registrar: Send + Sync {
     /// Opens `segment` to the fabric's peers until the region is dropped.

@@ -5,7 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use transom_core::NodeId;
 
-use crate::{Fabric, FabricError, tcp};
+#[cfg(feature = "verbs")]
+use crate::verbs;
+use crate::{Fabric, FabricError, Port, Route, port, tcp};
 
 /// A family of networks, best first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +33,24 @@ impl Kind {
         }
     }
 
+    /// Whether this build has the fabric. One that lacks both RDMA fabrics cannot use the
+    /// devices that [`ports`](crate::ports) lists.
+    pub fn is_built(self) -> bool {
+        match self {
+            Self::Verbs => cfg!(feature = "verbs"),
+            Self::Ofi => false,
+            Self::Tcp => true,
+        }
+    }
+
+    fn not_built(self) -> FabricError {
+        let unused = match &port::ports()[..] {
+            [] => String::new(),
+            ports => format!(", though {}", port::listed(ports)),
+        };
+        self.unavailable(format!("this build lacks it{unused}; build with `--features {self}`"))
+    }
+
     pub(crate) fn unavailable(self, why: impl Into<String>) -> FabricError {
         FabricError::Unavailable { kind: self, why: why.into() }
     }
@@ -47,13 +67,31 @@ impl fmt::Display for Kind {
 pub struct Settings {
     /// The address at which other nodes reach this one.
     pub address: IpAddr,
-    /// The RDMA devices to use, by name. Empty means all.
+    /// The RDMA devices to use, as `mlx5_0` or, for one port, `mlx5_0:1`. Empty means all.
     pub devices: Vec<String>,
+    /// The entry of each port's GID table to send from, in place of the best one.
+    pub gid_index: Option<u8>,
+    /// The InfiniBand partition, in place of the first of which the port is a full member.
+    pub partition_key: Option<u16>,
+    /// The InfiniBand service level, or the Ethernet priority of RoCE: 0 to 15.
+    pub service_level: u8,
+    /// The IP traffic class of RoCE v2: four times the DSCP, plus the ECN bits.
+    pub traffic_class: u8,
+    /// A verbs link fails after seven waits of 4.096 µs times 2 to this power: 1 to 31.
+    pub ack_timeout: u8,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { address: Ipv4Addr::LOCALHOST.into(), devices: Vec::new() }
+        Self {
+            address: Ipv4Addr::LOCALHOST.into(),
+            devices: Vec::new(),
+            gid_index: None,
+            partition_key: None,
+            service_level: 0,
+            traffic_class: 0,
+            ack_timeout: 16,
+        }
     }
 }
 
@@ -69,16 +107,31 @@ pub struct Rail {
     /// Whether a device moves the bytes. A rail that is not offloaded is no better than TCP,
     /// whatever its kind, and should be used only when asked for by name.
     pub offloaded: bool,
+    /// The RDMA port beneath it, if there is one.
+    pub port: Option<Port>,
+    /// What a verbs rail chose when it was discovered. Opening it chooses afresh.
+    pub route: Option<Route>,
     pub(crate) settings: Settings,
 }
 
 impl Rail {
+    pub(crate) fn new(kind: Kind, device: String, network: &str, settings: &Settings) -> Self {
+        let (network, settings) = (network.into(), settings.clone());
+        Self { kind, device, network, offloaded: false, port: None, route: None, settings }
+    }
+
     /// Opens the rail for one job, in which this node is `node`.
     pub fn open(&self, node: NodeId) -> Result<Box<dyn Fabric>, FabricError> {
-        match self.kind {
-            Kind::Tcp => Ok(Box::new(tcp::Tcp::open(self.settings.address, node)?)),
-            kind => Err(kind.unavailable("this build lacks it")),
-        }
+        Ok(match self {
+            #[cfg(feature = "verbs")]
+            Self { kind: Kind::Verbs, port: Some(port), settings, .. } => {
+                Box::new(verbs::Verbs::open(port, settings)?)
+            }
+            Self { kind: Kind::Tcp, settings, .. } => {
+                Box::new(tcp::Tcp::open(settings.address, node)?)
+            }
+            Self { kind, .. } => return Err(kind.not_built()),
+        })
     }
 }
 
@@ -86,7 +139,10 @@ impl Rail {
 /// an error that says why.
 pub fn discover(kind: Kind, settings: &Settings) -> Result<Vec<Rail>, FabricError> {
     match kind {
+        #[cfg(feature = "verbs")]
+        Kind::Verbs => verbs::discover(settings),
         Kind::Tcp => tcp::discover(settings),
-        kind => Err(kind.unavailable("this build lacks it")),
+        #[allow(unreachable_patterns, reason = "only a build with every feature has every kind")]
+        kind => Err(kind.not_built()),
     }
 }

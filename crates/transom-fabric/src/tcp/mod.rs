@@ -14,7 +14,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use rustix::event::{Timespec, epoll};
-use rustix::rand::{GetRandomFlags, getrandom};
 use transom_core::NodeId;
 
 pub use self::door::dropped_connections;
@@ -23,7 +22,9 @@ use self::peer::Peer;
 use self::wire::Offer;
 use crate::error::cannot;
 use crate::exposed::Exposed;
-use crate::{Event, Fabric, FabricError, Kind, Limits, Rail, Registrar, Settings, Transfer};
+use crate::{
+    Event, Fabric, FabricError, Kind, Limits, Rail, Registrar, Settings, Transfer, secret,
+};
 
 const LIMITS: Limits = Limits { max_transfer: 1 << 30 };
 
@@ -46,13 +47,7 @@ pub(crate) fn discover(settings: &Settings) -> Result<Vec<Rail>, FabricError> {
         return Err(refuse(&"peers cannot dial it"));
     }
     TcpListener::bind((address, 0)).map_err(|error| refuse(&error))?;
-    Ok(vec![Rail {
-        kind: Kind::Tcp,
-        device: address.to_string(),
-        network: "ip".into(),
-        offloaded: false,
-        settings: settings.clone(),
-    }])
+    Ok(vec![Rail::new(Kind::Tcp, address.to_string(), "ip", settings)])
 }
 
 /// The bytes that a call on a socket moved, or `None` if it would have blocked.
@@ -63,13 +58,6 @@ fn outcome(result: io::Result<usize>) -> Result<Option<usize>, FabricError> {
         Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
         Err(error) => Err(FabricError::Lost(error.to_string())),
     }
-}
-
-fn secret() -> Result<u128, FabricError> {
-    let mut bytes = [0; 16];
-    // The kernel never cuts short a request of up to 256 bytes.
-    getrandom(&mut bytes, GetRandomFlags::empty()).map_err(cannot("get random bytes"))?;
-    Ok(u128::from_ne_bytes(bytes))
 }
 
 pub(crate) struct Tcp {
@@ -219,10 +207,11 @@ impl Fabric for Tcp {
     }
 
     fn post(&mut self, peer: NodeId, transfer: &Transfer) -> bool {
+        let own = self.exposed.check_own(&transfer.local);
         self.list(peer).is_some_and(|peer| {
-            peer.link.post(transfer).unwrap_or_else(|error| {
+            own.and_then(|()| peer.link.post(transfer)).unwrap_or_else(|error| {
                 peer.failure = Some(error);
-                true
+                false
             })
         })
     }

@@ -12,7 +12,7 @@ type Make = fn(usize) -> Net;
 
 /// Declares the whole suite as tests of the fabric that `$make` opens.
 macro_rules! conformance {
-    ($(#[$attribute:meta])? $make:expr) => {
+    ($(#[$attribute:meta])? $make:ident) => {
         conformance! { @all [$(#[$attribute])?] $make;
             streams_arrive_whole_and_in_order_both_ways
             a_stream_that_is_not_flushed_or_read_pushes_back
@@ -24,16 +24,17 @@ macro_rules! conformance {
             a_transfer_past_the_target_fails_the_link_and_changes_nothing
             a_transfer_past_its_local_region_fails_the_link
             a_dropped_regions_key_never_reaches_new_memory
+            local_memory_of_another_job_is_refused
             a_disconnected_link_lets_go_of_memory_and_fails_its_peer
             a_link_can_be_made_again_after_it_fails
             bad_offers_are_refused
             an_idle_fabric_sleeps_until_there_is_work
         }
     };
-    (@all $attributes:tt $make:expr; $($name:ident)*) => {
+    (@all $attributes:tt $make:ident; $($name:ident)*) => {
         $(conformance! { @one $attributes $make; $name })*
     };
-    (@one [$($attribute:tt)*] $make:expr; $name:ident) => {
+    (@one [$($attribute:tt)*] $make:ident; $name:ident) => {
         #[test]
         $($attribute)*
         fn $name() {
@@ -214,6 +215,13 @@ pub fn a_dropped_regions_key_never_reaches_new_memory(make: Make) {
     let new = net.region(1, &[0; 64]);
     fails(&mut net, &write(&source, 0, 64, stale), new.remote);
     assert_eq!(contents(&new), [0; 64]);
+}
+
+pub fn local_memory_of_another_job_is_refused(make: Make) {
+    let mut net = make(2);
+    let (foreign, target) = (make(1).region(0, &[1; 8]), net.region(1, &[0; 8]));
+    let error = fails(&mut net, &write(&foreign, 0, 8, target.remote), target.remote);
+    assert!(matches!(error, FabricError::ForeignRegion));
 }
 
 pub fn a_disconnected_link_lets_go_of_memory_and_fails_its_peer(make: Make) {

@@ -3,4 +3,8 @@
 #[macro_use]
 mod conformance;
 mod net;
+#[cfg(feature = "verbs")]
+mod rdma;
+#[cfg(feature = "sim")]
+mod sim;
 mod tcp;
