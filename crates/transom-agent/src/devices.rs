@@ -56,7 +56,8 @@ pub struct HostDevices {
 
 impl Devices for HostDevices {
     fn discover(&self, kind: Kind, address: IpAddr) -> Result<Vec<Port>, FabricError> {
-        let mut rails = discover(kind, &Settings { address, devices: self.names.clone() })?;
+        let settings = Settings { address, devices: self.names.clone(), ..Settings::default() };
+        let mut rails = discover(kind, &settings)?;
         if let Some(index) = self.index.and_then(|index| index.checked_rem(rails.len())) {
             rails = vec![rails.swap_remove(index)];
         }
