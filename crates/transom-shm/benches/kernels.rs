@@ -3,8 +3,9 @@
 //! `cargo bench -p transom-shm --bench kernels -- FILTER`
 
 use std::hint::black_box;
-use std::time::Duration;
-use std::{ptr, slice};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+use std::{hint, ptr, slice, thread};
 
 use criterion::Criterion;
 use fastrand::Rng;
@@ -13,6 +14,9 @@ use transom_shm::Segment;
 use transom_shm::kernel::{self, Side};
 
 const BYTES: usize = 32 << 20;
+
+/// How far into a cache line a large buffer from `malloc` starts.
+const MALLOC_OFFSET: usize = 16;
 
 /// The doubles in one row of the matrix that patches are cut from.
 const PITCH: usize = 1024;
@@ -27,6 +31,9 @@ struct Bench {
 /// Where hand-written loops copy from and to, by byte offset.
 #[derive(Clone, Copy)]
 struct Memory(*mut u8, *const u8);
+
+// SAFETY: the segments outlive the threads, and no result depends on their contents.
+unsafe impl Send for Memory {}
 
 impl Memory {
     #[inline(always)]
@@ -84,10 +91,50 @@ impl Bench {
         self.by_hand(name, by_hand);
     }
 
+    /// Like `copy`, while a second thread copies the other way in step, as a neighbour would.
+    fn exchange(&mut self, name: &str, types: [&Datatype; 2], by_hand: impl Fn(Memory) + Sync) {
+        self.copy(name, types.map(Some), &by_hand);
+        let by_kernel = |memory: Memory| {
+            let [to, from] = [(memory.0, types[0]), (memory.1.cast_mut(), types[1])]
+                .map(|(base, of)| Side { base, layout: of.layout(1).unwrap(), skip: 0 });
+            // SAFETY: `copy` checked these spans against the segments.
+            unsafe { kernel::copy(to, from, to.layout.size()) }
+        };
+        let (a, b) = (self.to.wrapping_sub(MALLOC_OFFSET), self.from);
+        let ways: [(_, &(dyn Fn(Memory) + Sync)); 2] =
+            [("kernel", &by_kernel), ("by_hand", &by_hand)];
+        for (way, run) in ways {
+            self.criterion.bench_function(&format!("{name}/two_cores/{way}"), |bencher| {
+                bencher.iter_custom(|steps| in_step(steps, [Memory(a, b), Memory(b, a)], run));
+            });
+        }
+    }
+
     fn sum(&mut self, name: &str, types: [Option<&Datatype>; 2], by_hand: impl Fn(Memory)) {
         self.kernel(name, Some((Op::Sum, Scalar::F64)), types);
         self.by_hand(name, by_hand);
     }
+}
+
+/// The time that two threads take for `steps` runs each, with a barrier before every run.
+fn in_step(steps: u64, [ours, theirs]: [Memory; 2], run: &(dyn Fn(Memory) + Sync)) -> Duration {
+    let arrivals = &AtomicU64::new(0);
+    let work = move |memory| {
+        let mut start = None;
+        for step in 1..=steps {
+            arrivals.fetch_add(1, Ordering::AcqRel);
+            while arrivals.load(Ordering::Acquire) < 2 * step {
+                hint::spin_loop();
+            }
+            start.get_or_insert_with(Instant::now);
+            run(memory);
+        }
+        start.map_or(Duration::ZERO, |start| start.elapsed())
+    };
+    thread::scope(|scope| {
+        scope.spawn(move || work(theirs));
+        work(ours)
+    })
 }
 
 fn double() -> Datatype {
@@ -126,7 +173,7 @@ fn halos(bench: &mut Bench) {
             (part[axis], starts[axis]) = (1, plane);
             double().subarray(&[side; 3], &part, &starts, Order::C).unwrap()
         });
-        bench.copy(&format!("halo/{edge}/axis{axis}"), [Some(&halo), Some(&face)], |m| {
+        bench.exchange(&format!("halo/{edge}/axis{axis}"), [&halo, &face], |m| {
             for plane in (1..=edge).map(|i| i * side * side * 8) {
                 if axis == 1 {
                     m.copy(plane + 8, plane + 8 + edge * side * 8, edge * 8);
@@ -148,10 +195,14 @@ fn columns(seed: u64, count: usize) -> Vec<isize> {
 
 fn index_lists(bench: &mut Bench) {
     for count in [2000, 10_000, 32_000] {
-        let (to, from) = (columns(1, count), columns(2, count));
+        let to = Vec::from_iter(columns(1, count).iter().map(|column| column + 48));
+        let from = columns(2, count);
         let [a, b] = [&to, &from].map(|list| double().hindexed_block(6, list).unwrap());
-        bench.copy(&format!("indexed/{count}"), [Some(&a), Some(&b)], |m| {
+        bench.exchange(&format!("indexed/{count}"), [&a, &b], |m| {
             to.iter().zip(&from).for_each(|(&to, &from)| m.copy(to as usize, from as usize, 48));
+        });
+        bench.sum(&format!("acc_indexed/{count}"), [Some(&a), None], |m| {
+            to.iter().enumerate().for_each(|(nth, &to)| m.add(to as usize, nth * 48, 6));
         });
     }
     for (count, longest) in [(500, 4), (20_000, 4), (20_000, 12)] {
@@ -235,8 +286,7 @@ fn main() {
         .nresamples(2000)
         .configure_from_args();
     let segments = ["to", "from"].map(|name| Segment::create(name, BYTES).unwrap().0);
-    // A buffer from `malloc` starts 16 bytes into a cache line.
-    let (to, from) = (segments[0].as_ptr().wrapping_add(16), segments[1].as_ptr());
+    let (to, from) = (segments[0].as_ptr().wrapping_add(MALLOC_OFFSET), segments[1].as_ptr());
     let mut bench = Bench { criterion, to, from };
     for group in [contiguous, patches, halos, index_lists, small_blocks, operations] {
         group(&mut bench);

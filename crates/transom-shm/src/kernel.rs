@@ -12,7 +12,9 @@ mod lanes;
 mod moves;
 #[cfg(test)]
 mod tests;
+mod track;
 mod walk;
+mod walker;
 #[cfg(target_arch = "x86_64")]
 mod x87;
 

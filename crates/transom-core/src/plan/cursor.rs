@@ -35,8 +35,8 @@ impl Places<'_> {
 pub enum Lengths<'a> {
     /// All are this long.
     Equal(usize),
-    /// Block `i` has the `i`th length.
-    List(&'a [usize]),
+    /// Packed, block `i` reaches from the `i`th position to the next.
+    Ragged(&'a [usize]),
 }
 
 impl Lengths<'_> {
@@ -45,7 +45,7 @@ impl Lengths<'_> {
     pub fn at(&self, index: usize) -> usize {
         match *self {
             Self::Equal(len) => len,
-            Self::List(lens) => lens[index],
+            Self::Ragged(starts) => starts[index + 1] - starts[index],
         }
     }
 }
@@ -111,14 +111,11 @@ fn divide(skip: usize, size: usize) -> (usize, usize) {
     if skip < size { (0, skip) } else { (skip / size, skip % size) }
 }
 
-/// The same for entries that end at `ends`.
+/// The same for entries at `starts`.
 #[inline(always)]
-fn search(skip: usize, ends: &[usize]) -> (usize, usize) {
-    if skip < ends[0] {
-        return (0, skip);
-    }
-    let index = ends.partition_point(|&end| end <= skip);
-    (index, skip - ends[index - 1])
+fn search(skip: usize, starts: &[usize]) -> (usize, usize) {
+    let index = if skip == 0 { 0 } else { starts.partition_point(|&start| start <= skip) - 1 };
+    (index, skip - starts[index])
 }
 
 /// A position in a layout. As an iterator it yields each run's offset and length.
@@ -272,17 +269,18 @@ impl<'a> Cursor<'a> {
             let inner = match &node.kind {
                 Kind::Loop(piece) => (Copies::of(piece, 0), &piece.body),
                 Kind::Indexed { offsets, body } => (Copies::listed(0, offsets), body),
-                Kind::Ragged { offsets, lens, ends } => {
+                Kind::Ragged { offsets, starts } => {
                     let (places, size) = (Places::List(offsets), node.summary.size);
-                    let row = Row { count: lens.len(), places, lens: Lengths::List(lens), size };
+                    let row =
+                        Row { count: offsets.len(), places, lens: Lengths::Ragged(starts), size };
                     self.strip_end += copies.count * size - skip;
                     let (index, skip) = divide(skip, size);
-                    return self.enter(copies, index, row, search(skip, ends));
+                    return self.enter(copies, index, row, search(skip, starts));
                 }
-                Kind::Sequence { pieces, ends } => {
+                Kind::Sequence { pieces, starts } => {
                     let (index, within) = divide(skip, node.summary.size);
                     let origin = copies.at(index);
-                    let (index, within) = search(within, ends);
+                    let (index, within) = search(within, starts);
                     self.siblings = (&pieces[index + 1..], origin);
                     (copies, body, skip) =
                         (Copies::of(&pieces[index], origin), &pieces[index].body, within);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::node::{Body, Kind, Piece, Summary, reach};
-use super::{Cursor, DatatypeError, Plan};
+use super::{Cursor, DatatypeError, Lengths, Plan};
 
 /// The bytes that one side of a transfer touches, relative to its base address.
 ///
@@ -62,6 +62,15 @@ impl<'a> Layout<'a> {
         let Some(plan) = self.plan else { return Some(0) };
         let Summary { runs, start, size, .. } = plan.0.summary;
         (runs == 1 && (self.count == 1 || plan.extent() == size.cast_signed())).then_some(start)
+    }
+
+    /// The first offset, stride, count and length of the blocks, if the layout is one plain loop.
+    #[inline]
+    pub fn as_strided(&self) -> Option<(isize, isize, usize, usize)> {
+        let plan = self.plan?;
+        let Piece { offset, body: Body::Run(len), .. } = *plan.piece() else { return None };
+        let (count, stride) = plan.piece().fused(self.count, plan.extent())?;
+        Some((offset, stride, count, len))
     }
 
     /// The number of runs, of which some may adjoin.
@@ -170,10 +179,12 @@ impl Search {
                 self.enter_list(offsets.iter().map(|&at| (at, body.summary())))?;
                 self.body(body)
             }
-            Kind::Ragged { offsets, lens, .. } => {
-                let runs = offsets.iter().zip(lens).map(|(&at, &len)| (at, Summary::run(len)));
+            Kind::Ragged { offsets, starts } => {
+                let run = |index| Body::Run(Lengths::Ragged(starts).at(index));
+                let runs =
+                    offsets.iter().enumerate().map(|(index, &at)| (at, run(index).summary()));
                 let index = self.enter_list(runs)?;
-                self.body(&Body::Run(lens[index]))
+                self.body(&run(index))
             }
             Kind::Sequence { pieces, .. } => {
                 let parts = pieces.iter().map_while(|piece| Some((0, piece.summary().ok()?)));

@@ -28,13 +28,13 @@ pub(super) struct Node {
     pub kind: Kind,
 }
 
-/// No list is empty. `ends[i]` is the packed size of entries `0..=i`, for seeking.
+/// No list is empty. `starts` has each entry's packed position, and then the size of all.
 #[derive(Debug)]
 pub(super) enum Kind {
     Loop(Piece),
     Indexed { offsets: Vec<isize>, body: Body },
-    Ragged { offsets: Vec<isize>, lens: Vec<usize>, ends: Vec<usize> },
-    Sequence { pieces: Vec<Piece>, ends: Vec<usize> },
+    Ragged { offsets: Vec<isize>, starts: Vec<usize> },
+    Sequence { pieces: Vec<Piece>, starts: Vec<usize> },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,9 +86,10 @@ impl Summary {
         Some(Self { size, start, end, runs: self.runs * count, granule: self.granule })
     }
 
-    /// The summary of `parts` in a row, and the packed position at which each ends.
+    /// The summary of `parts` in a row, and their `starts`.
     fn chain(parts: impl ExactSizeIterator<Item = Option<Self>>) -> Option<(Self, Vec<usize>)> {
-        let (mut all, mut ends) = (Self::NOTHING, Vec::with_capacity(parts.len()));
+        let (mut all, mut starts) = (Self::NOTHING, Vec::with_capacity(parts.len() + 1));
+        starts.push(0);
         for part in parts {
             let part = part?;
             all = Self {
@@ -98,9 +99,9 @@ impl Summary {
                 runs: all.runs + part.runs,
                 granule: gcd(all.granule, part.granule),
             };
-            ends.push(all.size);
+            starts.push(all.size);
         }
-        Some((all.spread(1, (0, 0))?, ends))
+        Some((all.spread(1, (0, 0))?, starts))
     }
 }
 
@@ -176,17 +177,17 @@ impl Body {
         Self::node(summary, body.depth(), Kind::Indexed { offsets, body })
     }
 
-    pub fn ragged(offsets: Vec<isize>, lens: Vec<usize>) -> Result<Self, DatatypeError> {
+    pub fn ragged(offsets: Vec<isize>, lens: &[usize]) -> Result<Self, DatatypeError> {
         let runs =
-            offsets.iter().zip(&lens).map(|(&at, &len)| Summary::run(len).spread(1, (at, at)));
-        let (summary, ends) = Summary::chain(runs).ok_or(Overflow)?;
-        Self::node(summary, 0, Kind::Ragged { offsets, lens, ends })
+            offsets.iter().zip(lens).map(|(&at, &len)| Summary::run(len).spread(1, (at, at)));
+        let (summary, starts) = Summary::chain(runs).ok_or(Overflow)?;
+        Self::node(summary, 0, Kind::Ragged { offsets, starts })
     }
 
     pub fn sequence(pieces: Vec<Piece>) -> Result<Self, DatatypeError> {
         let parts = pieces.iter().map(|piece| piece.summary().ok());
-        let (summary, ends) = Summary::chain(parts).ok_or(Overflow)?;
+        let (summary, starts) = Summary::chain(parts).ok_or(Overflow)?;
         let below = pieces.iter().map(|piece| piece.body.depth()).max().unwrap_or(0);
-        Self::node(summary, below, Kind::Sequence { pieces, ends })
+        Self::node(summary, below, Kind::Sequence { pieces, starts })
     }
 }

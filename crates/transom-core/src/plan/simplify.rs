@@ -103,7 +103,7 @@ impl Piece {
         if lens.windows(2).all(|pair| pair[0] == pair[1]) {
             return Self::run(0, lens.first().copied().unwrap_or(0)).indexed(offsets);
         }
-        Ok(Self::once(0, Body::ragged(offsets, lens)?))
+        Ok(Self::once(0, Body::ragged(offsets, &lens)?))
     }
 
     /// One piece after another.

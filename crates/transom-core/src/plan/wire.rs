@@ -100,10 +100,10 @@ impl Writer<'_> {
                 self.words(&[offsets.len()]);
                 self.words(bytemuck::cast_slice(offsets));
             }
-            Kind::Ragged { offsets, lens, .. } => {
+            Kind::Ragged { offsets, starts } => {
                 self.words(&[RAGGED, offsets.len()]);
                 self.words(bytemuck::cast_slice(offsets));
-                self.words(lens);
+                starts.windows(2).for_each(|run| self.words(&[run[1] - run[0]]));
             }
             Kind::Sequence { pieces, .. } => {
                 pieces.iter().for_each(|piece| self.define(&piece.body));
@@ -189,7 +189,7 @@ impl<'a> Reader<'a> {
                 if lens.contains(&0) {
                     return Err(self.malformed("a run is empty"));
                 }
-                Body::ragged(offsets, lens)
+                Body::ragged(offsets, &lens)
             }
             SEQUENCE => {
                 let count = self.entries(PIECE_WORDS)?;

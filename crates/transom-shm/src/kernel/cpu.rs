@@ -1,6 +1,9 @@
-//! What the kernels ask of the CPU: its vector width, and prefetching.
+//! What the kernels ask of the CPU: its vector width, masked moves and prefetching.
 
+use std::mem::MaybeUninit;
 use std::sync::LazyLock;
+#[cfg(target_arch = "x86_64")]
+use std::{arch::x86_64 as x86, mem::transmute};
 
 /// The widest vectors that a kernel may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,7 +34,8 @@ impl Level {
 }
 
 /// Compiles an `#[inline(always)]` unsafe function once for each [`Level`], and defines
-/// `$name(level)`, which returns the version for that level.
+/// `$name(level)`, which returns the version for that level. The function's last generic
+/// argument says whether it may call [`load_masked`] and [`store_masked`].
 macro_rules! per_level {
     (fn $name:ident$(<$T:ident: $bound:path>)? = $inner:ident($($arg:ident: $type:ty),*)) => {
         #[inline(always)]
@@ -40,18 +44,18 @@ macro_rules! per_level {
             #[target_feature(enable = "avx2,bmi2")]
             unsafe fn avx2$(<$T: $bound>)?($($arg: $type),*) {
                 // SAFETY: the caller's promise.
-                unsafe { $inner$(::<$T>)?($($arg),*) }
+                unsafe { $inner::<$($T,)? false>($($arg),*) }
             }
 
             #[cfg(target_arch = "x86_64")]
             #[target_feature(enable = "avx512bw,avx512dq,avx512vl,bmi2")]
             unsafe fn avx512$(<$T: $bound>)?($($arg: $type),*) {
                 // SAFETY: the caller's promise.
-                unsafe { $inner$(::<$T>)?($($arg),*) }
+                unsafe { $inner::<$($T,)? true>($($arg),*) }
             }
 
             match level {
-                Level::Baseline => $inner$(::<$T>)?,
+                Level::Baseline => $inner::<$($T,)? false>,
                 #[cfg(target_arch = "x86_64")]
                 Level::Avx2 => avx2$(::<$T>)?,
                 #[cfg(target_arch = "x86_64")]
@@ -64,6 +68,48 @@ pub(super) use per_level;
 
 /// The size of a cache line.
 pub const LINE: usize = 64;
+
+/// A cache line's worth of bytes.
+pub type Line = MaybeUninit<[u8; LINE]>;
+
+/// Reads `len` bytes, at most a line, with no branch on `len`. Needs `Level::Avx512`.
+#[inline(always)]
+pub unsafe fn load_masked(from: *const u8, len: usize) -> Line {
+    cfg_select! {
+        target_arch = "x86_64" => {
+            // SAFETY: the caller vouches for the level and `len` bytes; no others are accessed.
+            unsafe { transmute(x86::_mm512_maskz_loadu_epi8(x86::_bzhi_u64(!0, len as u32), from.cast())) }
+        }
+        _ => unreachable!("no masked load of {len} bytes at {from:p} on this CPU"),
+    }
+}
+
+/// Writes the first `len` bytes of what [`load_masked`] gave.
+#[inline(always)]
+pub unsafe fn store_masked(to: *mut u8, len: usize, line: Line) {
+    cfg_select! {
+        target_arch = "x86_64" => {
+            // SAFETY: as in `load_masked`.
+            unsafe {
+                let line = transmute::<Line, x86::__m512i>(line);
+                x86::_mm512_mask_storeu_epi8(to.cast(), x86::_bzhi_u64(!0, len as u32), line);
+            }
+        }
+        _ => unreachable!("no masked store of {len} bytes of {line:?} at {to:p} on this CPU"),
+    }
+}
+
+/// Whether `rep movsb` is this CPU's best long move. The C library avoids it on AMD's family
+/// 0x19 (Zen 3 and 4), which advertises it but is very slow at some alignments.
+#[cfg(target_arch = "x86_64")]
+pub fn moves_strings_fast() -> bool {
+    static FAST: LazyLock<bool> = LazyLock::new(|| {
+        let signature = x86::__cpuid(1).eax;
+        let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+        std::is_x86_feature_detected!("ermsb") && family != 0x19
+    });
+    *FAST
+}
 
 /// Starts to fetch the line at `at`, which may be any address, to write it or to read it.
 #[inline(always)]

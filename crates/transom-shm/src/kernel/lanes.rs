@@ -7,8 +7,9 @@ use transom_core::{Op, Scalar};
 
 use super::Side;
 use super::arithmetic::{self, Combine, Visitor};
-use super::cpu::{LINE, Level, per_level};
-use super::walk::{self, Kernel, Track, Walker, each};
+use super::cpu::{LINE, Level, load_masked, per_level, store_masked};
+use super::track::{Ragged, Track, each};
+use super::walk::{self, Kernel};
 
 /// From this length on, a run is split so that its stores are aligned.
 const LONG: usize = 2048;
@@ -17,6 +18,8 @@ const LONG: usize = 2048;
 /// overlap, so it uses vectors with no check.
 #[inline(always)]
 unsafe fn lanes<C: Combine, const N: usize>(to: *mut u8, from: *const u8) {
+    // Keeps the compiler from vectorising across calls, with gathers, which is 20 times slower.
+    std::hint::black_box(());
     // SAFETY: the caller vouches for `N` values on each side, and the copies hold `N`.
     unsafe {
         let mut ours = to.cast::<[MaybeUninit<C::Value>; N]>().read_unaligned();
@@ -28,21 +31,41 @@ unsafe fn lanes<C: Combine, const N: usize>(to: *mut u8, from: *const u8) {
     }
 }
 
-/// Combines the whole values in `len` bytes: by lines, then by halves of what is left.
+/// Combines the whole values in `len` bytes: by lines, and then what is left under a mask
+/// or by halves.
 #[inline(always)]
-unsafe fn run<C: Combine>(to: *mut u8, from: *const u8, len: usize) {
+unsafe fn run<C: Combine, const MASKS: bool>(to: *mut u8, from: *const u8, len: usize) {
+    let size = size_of::<C::Value>();
+    if const { !C::VECTORISES } {
+        for at in (0..len / size).map(|value| value * size) {
+            // SAFETY: a whole value lies here, within the `len` bytes that the caller vouches for.
+            unsafe { C::apply(to.add(at), from.add(at)) };
+        }
+        return;
+    }
     let mut at = 0;
     macro_rules! by {
         ($($n:literal)*) => {$(
-            let bytes = $n * size_of::<C::Value>();
-            if const { $n * size_of::<C::Value>() <= LINE } {
-                while len - at >= bytes {
-                    // SAFETY: `bytes` more bytes lie within the `len` that the caller vouches for.
+            if const { $n * size_of::<C::Value>() == LINE } {
+                while len - at >= LINE {
+                    // SAFETY: a line more lies within the `len` bytes.
                     unsafe { lanes::<C, $n>(to.add(at), from.add(at)) };
-                    at += bytes;
-                    if bytes < LINE {
-                        break;
+                    at += LINE;
+                }
+                if MASKS && at < len {
+                    // SAFETY: only the rest of the `len` bytes is accessed, and the copies are lines.
+                    unsafe {
+                        let mut ours = load_masked(to.add(at), len - at);
+                        let theirs = load_masked(from.add(at), len - at);
+                        lanes::<C, $n>(ours.as_mut_ptr().cast(), theirs.as_ptr().cast());
+                        store_masked(to.add(at), len - at, ours);
                     }
+                }
+            } else if const { !MASKS && $n * size_of::<C::Value>() < LINE } {
+                if len - at >= $n * size {
+                    // SAFETY: that many more values lie within the `len` bytes.
+                    unsafe { lanes::<C, $n>(to.add(at), from.add(at)) };
+                    at += $n * size;
                 }
             }
         )*};
@@ -50,9 +73,10 @@ unsafe fn run<C: Combine>(to: *mut u8, from: *const u8, len: usize) {
     by!(64 32 16 8 4 2 1);
 }
 
-/// Combines `count` blocks of `len` bytes, at a stride on each side.
+/// Combines `count` blocks of `len` bytes, at a stride on each side. It uses no masks: the
+/// branches repeat, and a masked store stalls the next row's loads at strides of whole pages.
 #[inline(always)]
-unsafe fn vector_rows<C: Combine>(
+unsafe fn rows<C: Combine, const _MASKS: bool>(
     mut to: *mut u8,
     to_stride: isize,
     mut from: *const u8,
@@ -62,32 +86,27 @@ unsafe fn vector_rows<C: Combine>(
 ) {
     for _ in 0..count {
         // SAFETY: the caller vouches for each block.
-        unsafe { run::<C>(to, from, len) };
+        unsafe { run::<C, false>(to, from, len) };
         (to, from) = (to.wrapping_offset(to_stride), from.wrapping_offset(from_stride));
     }
 }
 
-per_level!(fn vector_rows_at<C: Combine> = vector_rows(
+per_level!(fn rows_at<C: Combine> = rows(
     to: *mut u8, to_stride: isize, from: *const u8, from_stride: isize, count: usize, len: usize
 ));
 
-/// The same, a value at a time and in place.
-unsafe fn plain_rows<C: Combine>(
-    to: *mut u8,
-    to_stride: isize,
-    from: *const u8,
-    from_stride: isize,
-    count: usize,
-    len: usize,
-) {
-    let size = size_of::<C::Value>();
-    for block in (0..count).map(usize::cast_signed) {
-        let to = Track::strided(to.wrapping_offset(block * to_stride), size.cast_signed());
-        let from = Track { base: from.wrapping_offset(block * from_stride).cast_mut(), ..to };
-        // SAFETY: the caller vouches for each block, and these are its whole values.
-        unsafe { singles::<C>(&to, &from, len / size) };
-    }
+#[inline(always)]
+unsafe fn ragged<C: Combine, const MASKS: bool>(blocks: &Ragged) {
+    blocks.each(
+        #[inline(always)]
+        |to, from, len| {
+            // SAFETY: the caller vouches for each block.
+            unsafe { run::<C, MASKS>(to, from, len) }
+        },
+    );
 }
+
+per_level!(fn ragged_at<C: Combine> = ragged(blocks: &Ragged));
 
 /// Combines `count` blocks of one value each.
 #[inline(never)]
@@ -100,6 +119,7 @@ unsafe fn singles<C: Combine>(to: &Track, from: &Track, count: usize) {
 pub struct Reducer {
     size: usize,
     rows: unsafe fn(*mut u8, isize, *const u8, isize, usize, usize),
+    ragged: unsafe fn(&Ragged),
     singles: unsafe fn(&Track, &Track, usize),
 }
 
@@ -108,13 +128,16 @@ impl Visitor for Level {
 
     #[inline(always)]
     fn visit<C: Combine>(self) -> Reducer {
-        let rows =
-            if const { C::VECTORISES } { vector_rows_at::<C>(self) } else { plain_rows::<C> };
-        Reducer { size: size_of::<C::Value>(), rows, singles: singles::<C> }
+        let (size, singles) = (size_of::<C::Value>(), singles::<C>);
+        if const { C::VECTORISES } {
+            Reducer { size, rows: rows_at::<C>(self), ragged: ragged_at::<C>(self), singles }
+        } else {
+            Reducer { size, rows: rows::<C, false>, ragged: ragged::<C, false>, singles }
+        }
     }
 }
 
-impl Reducer {
+impl Kernel for Reducer {
     #[inline(always)]
     unsafe fn run(&self, to: *mut u8, from: *const u8, len: usize) {
         let mut head = 0;
@@ -127,10 +150,8 @@ impl Reducer {
             (self.rows)(to.add(head), 0, from.add(head), 0, 1, len - head);
         }
     }
-}
 
-impl Kernel for Reducer {
-    #[inline]
+    #[inline(always)]
     unsafe fn blocks(&self, to: &Track, from: &Track, count: usize, len: usize) {
         // SAFETY: the caller vouches for the blocks.
         unsafe {
@@ -144,10 +165,10 @@ impl Kernel for Reducer {
         }
     }
 
-    #[inline(never)]
-    unsafe fn zip(&self, to: &mut Walker, from: &mut Walker, left: &mut usize) {
-        // SAFETY: the caller vouches for the runs.
-        walk::zip(to, from, left, |to, from, len| unsafe { self.run(to, from, len) });
+    #[inline(always)]
+    unsafe fn ragged(&self, blocks: &Ragged) {
+        // SAFETY: the caller vouches for the blocks.
+        unsafe { (self.ragged)(blocks) }
     }
 }
 
@@ -155,10 +176,5 @@ impl Kernel for Reducer {
 pub unsafe fn reduce(level: Level, op: Op, scalar: Scalar, to: &Side, from: &Side, len: usize) {
     let Some(reducer) = arithmetic::select(op, scalar, level) else { return };
     // SAFETY: the caller's promise.
-    unsafe {
-        match (to.as_run(len), from.as_run(len)) {
-            (Some(to), Some(from)) => reducer.run(to, from, len),
-            _ => walk::walk(&reducer, to, from, len),
-        }
-    }
+    unsafe { walk::walk(&reducer, to, from, len) }
 }

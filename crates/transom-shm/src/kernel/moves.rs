@@ -4,11 +4,12 @@ use std::mem::MaybeUninit;
 use std::ptr;
 
 use super::Side;
-use super::cpu::{LINE, Level, per_level};
-use super::walk::{self, Kernel, Track, Walker, each};
+use super::cpu::{LINE, Level, load_masked, per_level, store_masked};
+use super::track::{Ragged, Track, each};
+use super::walk::{self, Kernel};
 
-/// From this length on, a call to the C library's `memmove` pays.
-const LONG: usize = 2048;
+/// From this length on, [`move_long`] beats a vector loop.
+const LONG: usize = 4096;
 
 /// Moves `len` contiguous bytes, which may overlap. A constant `len` folds, and a tiny one
 /// makes no call.
@@ -22,7 +23,8 @@ pub unsafe fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
     unsafe {
         match len {
             8..=16 => both_ends::<u64>(to, from, len),
-            33.. => ptr::copy(from, to, len),
+            33..LONG => ptr::copy(from, to, len),
+            LONG.. => move_long(to, from, len),
             17..=32 => both_ends::<u128>(to, from, len),
             4..=7 => both_ends::<u32>(to, from, len),
             2..=3 => both_ends::<u16>(to, from, len),
@@ -30,6 +32,30 @@ pub unsafe fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
             0 => {}
         }
     }
+}
+
+/// Moves at least a line. A string move to an aligned address writes whole lines without
+/// first fetching them, which counts most when another core holds them; `memmove` neither
+/// uses one at every length nor aligns it.
+unsafe fn move_long(to: *mut u8, from: *const u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if to.addr().abs_diff(from.addr()) >= len && super::cpu::moves_strings_fast() {
+        let head = to.addr().wrapping_neg() % LINE;
+        // SAFETY: both moves lie within the caller's `len` bytes, which do not overlap. The
+        // direction flag is clear on entry to inline assembly.
+        return unsafe {
+            ptr::copy(from, to, LINE);
+            std::arch::asm!(
+                "rep movsb",
+                inout("rdi") to.add(head) => _,
+                inout("rsi") from.add(head) => _,
+                inout("rcx") len - head => _,
+                options(nostack, preserves_flags),
+            );
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe { ptr::copy(from, to, len) }
 }
 
 /// Moves `len` bytes, from one `T` to two, as a first and a last `T`.
@@ -61,7 +87,7 @@ unsafe fn lines(to: *mut u8, from: *const u8, len: usize) {
 
 /// Moves `count` blocks of `len` bytes, in a loop made for that class of length.
 #[inline(always)]
-unsafe fn move_blocks(to: &Track, from: &Track, count: usize, len: usize) {
+unsafe fn move_blocks<const _MASKS: bool>(to: &Track, from: &Track, count: usize, len: usize) {
     macro_rules! each_block {
         (|$to:ident, $from:ident| $body:expr) => {
             each(to, from, count, len, |$to, $from| {
@@ -90,27 +116,32 @@ unsafe fn move_blocks(to: &Track, from: &Track, count: usize, len: usize) {
         33..=64 => two_of!(32),
         65..=128 => two_of!(64),
         129..LONG => each_block!(|to, from| lines(to, from, len)),
-        0 | LONG.. => each_block!(|to, from| ptr::copy(from, to, len)),
+        LONG.. => each_block!(|to, from| move_long(to, from, len)),
+        0 => {}
     }
 }
 
 per_level!(fn move_blocks_at = move_blocks(to: &Track, from: &Track, count: usize, len: usize));
 
-/// Zips with masked moves, which spare short runs a mispredicted branch on their length.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512bw,bmi2")]
-unsafe fn zip_masked(to: &mut Walker, from: &mut Walker, left: &mut usize) {
-    use std::arch::x86_64::{_bzhi_u64, _mm512_mask_storeu_epi8, _mm512_maskz_loadu_epi8};
-    // SAFETY: the caller vouches for the runs, and masked-off bytes are not accessed.
-    walk::zip(to, from, left, |to, from, len| unsafe {
-        if len <= LINE {
-            let mask = _bzhi_u64(u64::MAX, len as u32);
-            _mm512_mask_storeu_epi8(to.cast(), mask, _mm512_maskz_loadu_epi8(mask, from.cast()));
-        } else {
-            ptr::copy(from, to, len);
-        }
-    });
+/// Masked moves spare short blocks a mispredicted branch on their length.
+#[inline(always)]
+unsafe fn move_ragged<const MASKS: bool>(blocks: &Ragged) {
+    blocks.each(
+        #[inline(always)]
+        |to, from, len| {
+            // SAFETY: the caller vouches for `len` bytes at each block, and no arm moves more.
+            unsafe {
+                match len {
+                    ..=LINE if MASKS => store_masked(to, len, load_masked(from, len)),
+                    65..=128 => both_ends::<[u8; LINE]>(to, from, len),
+                    _ => copy_bytes(to, from, len),
+                }
+            }
+        },
+    );
 }
+
+per_level!(fn move_ragged_at = move_ragged(blocks: &Ragged));
 
 struct Mover(Level);
 
@@ -121,15 +152,16 @@ impl Kernel for Mover {
         unsafe { move_blocks_at(self.0)(to, from, count, len) }
     }
 
-    #[inline(never)]
-    unsafe fn zip(&self, to: &mut Walker, from: &mut Walker, left: &mut usize) {
-        #[cfg(target_arch = "x86_64")]
-        if self.0 == Level::Avx512 {
-            // SAFETY: as in `blocks`.
-            return unsafe { zip_masked(to, from, left) };
-        }
-        // SAFETY: the caller vouches for the runs.
-        walk::zip(to, from, left, |to, from, len| unsafe { copy_bytes(to, from, len) });
+    #[inline(always)]
+    unsafe fn ragged(&self, blocks: &Ragged) {
+        // SAFETY: as in `blocks`.
+        unsafe { move_ragged_at(self.0)(blocks) }
+    }
+
+    #[inline(always)]
+    unsafe fn run(&self, to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { copy_bytes(to, from, len) }
     }
 }
 

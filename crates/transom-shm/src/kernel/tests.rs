@@ -152,7 +152,7 @@ fn reduce_follows_both_type_maps() {
 #[test]
 fn blocks_of_every_length_move_between_every_kind_of_layout() {
     let rng = &mut Rng::with_seed(1);
-    for len in (1..=270).chain([2044, 2047, 2048, 2052, 5000]) {
+    for len in (1..=270).chain([2044, 2048, 4095, 4096, 5004]) {
         let (byte, step) = (Datatype::bytes(1), len as isize + 3);
         let mut scattered = Vec::from_iter((0..20).map(|nth| nth * step));
         rng.shuffle(&mut scattered);
@@ -173,6 +173,21 @@ fn blocks_of_every_length_move_between_every_kind_of_layout() {
                     assert_eq!(check_sum(rng, level, pair), Ok(()), "{len} bytes, {level:?}");
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn loops_of_unlike_blocks_meet_in_every_phase() {
+    let rng = &mut Rng::with_seed(3);
+    for (ours, theirs) in (1..=18).flat_map(|ours| (1..=18).map(move |theirs| (ours, theirs))) {
+        let [to, from] = [ours, theirs].map(|len| {
+            let stride = (len as isize + 1) * if rng.bool() { 1 } else { -1 };
+            Datatype::of::<u32>().vector(9000 / len, len, stride).unwrap()
+        });
+        for check in [check_copy, check_sum] {
+            let buffers = (Buffer::of(rng, &to, 1), Buffer::of(rng, &from, 1));
+            assert_eq!(check(rng, Level::detect(), buffers), Ok(()), "{ours} and {theirs}");
         }
     }
 }
