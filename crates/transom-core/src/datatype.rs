@@ -1,5 +1,6 @@
 //! Datatypes: MPI's constructors, compiled as they are built.
 
+mod draft;
 #[cfg(test)]
 mod model;
 #[cfg(test)]
@@ -7,9 +8,13 @@ mod tests;
 
 use std::sync::OnceLock;
 
+use self::draft::{Bounds, Draft, scaled, spread, union};
 use crate::plan::DatatypeError::{self, Overflow};
-use crate::plan::{Layout, Piece, Plan, reach};
+use crate::plan::{Layout, MAX_DATATYPE_BLOCKS, Piece, Plan};
 use crate::reduction::{Element, Scalar};
+
+/// Blocks that average this many copies or fewer are listed copy by copy.
+const COPIES_PER_BLOCK: usize = 16;
 
 /// Which index of a multi-dimensional array varies fastest in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,77 +55,6 @@ pub struct Datatype {
     explicit_bounds: bool,
     alignment: u8,
     element: Option<Scalar>,
-}
-
-/// Explicit lower and upper bounds.
-type Bounds = Option<(isize, isize)>;
-
-/// `bounds` of copies placed from offset `low` to offset `high`.
-fn spread(bounds: Bounds, places: impl FnOnce() -> Bounds) -> Result<Bounds, DatatypeError> {
-    let Some((lower, upper)) = bounds else { return Ok(None) };
-    let (low, high) = places().ok_or(Overflow)?;
-    lower.checked_add(low).zip(upper.checked_add(high)).map(Some).ok_or(Overflow)
-}
-
-fn union(a: Bounds, b: Bounds) -> Bounds {
-    a.into_iter().chain(b).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-}
-
-fn scaled(count: impl TryInto<isize>, unit: isize) -> Result<isize, DatatypeError> {
-    count.try_into().ok().and_then(|count| count.checked_mul(unit)).ok_or(Overflow)
-}
-
-/// A datatype under construction.
-#[derive(Clone)]
-struct Draft {
-    piece: Piece,
-    bounds: Bounds,
-}
-
-impl Draft {
-    fn empty() -> Self {
-        Self { piece: Piece::run(0, 0), bounds: None }
-    }
-
-    #[inline]
-    fn repeated(self, count: usize, stride: isize) -> Result<Self, DatatypeError> {
-        let bounds = spread(self.bounds.filter(|_| count > 0), || reach(count, stride))?;
-        Ok(Self { piece: self.piece.repeated(count, stride)?, bounds })
-    }
-
-    fn shifted(self, by: isize) -> Result<Self, DatatypeError> {
-        Ok(Self { piece: self.piece.shifted(by)?, bounds: spread(self.bounds, || Some((by, by)))? })
-    }
-
-    fn sequence(
-        parts: impl Iterator<Item = Result<Self, DatatypeError>>,
-    ) -> Result<Self, DatatypeError> {
-        let (mut pieces, mut bounds) = (Vec::with_capacity(parts.size_hint().0), None);
-        for part in parts {
-            let part = part?;
-            bounds = union(bounds, part.bounds);
-            pieces.push(part.piece);
-        }
-        Ok(Self { piece: Piece::sequence(pieces)?, bounds })
-    }
-
-    fn finish(self, alignment: u8, element: Option<Scalar>) -> Result<Datatype, DatatypeError> {
-        let (lower_bound, upper_bound) = self.bounds.map_or_else(|| self.piece.bounds(), Ok)?;
-        let mut extent = upper_bound.checked_sub(lower_bound).ok_or(Overflow)?;
-        if self.bounds.is_none() {
-            let padding = -extent & (isize::from(alignment) - 1);
-            upper_bound.checked_add(padding).ok_or(Overflow)?;
-            extent = extent.checked_add(padding).ok_or(Overflow)?;
-        }
-        let plan = Plan::new(self.piece, extent)?;
-        Ok(Datatype {
-            plan,
-            lower_bound,
-            explicit_bounds: self.bounds.is_some(),
-            alignment,
-            element,
-        })
-    }
 }
 
 impl Datatype {
@@ -392,11 +326,7 @@ impl Datatype {
         let dense =
             |&(_, len): &(isize, usize)| len > 0 && usize::try_from(self.extent()) == Ok(len);
         let Some((offset, len)) = self.plan.piece().as_run().filter(dense) else {
-            let copy = Draft { piece: self.plan.piece().clone().wrapped()?, bounds: self.bounds() };
-            let block = |(&count, &at)| {
-                copy.clone().repeated(count, self.extent())?.shifted(scaled(at, unit)?)
-            };
-            return self.derive(Draft::sequence(blocks.map(block))?);
+            return self.ragged_with_gaps(blocks.map(|(&count, &at)| (count, at)), unit);
         };
         let mut offsets = Vec::with_capacity(lengths.len());
         let (mut lens, mut bounds) = (Vec::with_capacity(lengths.len()), None);
@@ -408,5 +338,28 @@ impl Datatype {
             lens.push(bytes.cast_unsigned());
         }
         self.derive(Draft { piece: Piece::runs(offsets, lens)?.shifted(offset)?, bounds })
+    }
+
+    /// The same for `(count, displacement)` blocks of a type whose copies are not one run.
+    fn ragged_with_gaps(
+        &self,
+        blocks: impl Iterator<Item = (usize, isize)> + Clone,
+        unit: isize,
+    ) -> Result<Self, DatatypeError> {
+        let copies = blocks.clone().fold(0, |sum: usize, block| sum.saturating_add(block.0));
+        if copies <= (blocks.clone().count() * COPIES_PER_BLOCK).min(MAX_DATATYPE_BLOCKS) {
+            let mut places = Vec::with_capacity(copies);
+            for (count, at) in blocks {
+                let first = scaled(at, unit)?;
+                for nth in 0..count {
+                    places.push(first.checked_add(scaled(nth, self.extent())?).ok_or(Overflow)?);
+                }
+            }
+            return self.listed(1, &places, 1);
+        }
+        let copy = Draft { piece: self.plan.piece().clone().wrapped()?, bounds: self.bounds() };
+        let block =
+            |(count, at)| copy.clone().repeated(count, self.extent())?.shifted(scaled(at, unit)?);
+        self.derive(Draft::sequence(blocks.map(block))?)
     }
 }

@@ -154,7 +154,7 @@ fn contiguous(bench: &mut Bench) {
 }
 
 fn patches(bench: &mut Bench) {
-    for edge in [8, 19, 48, 77, 127] {
+    for edge in [8, 19, 28, 40, 48, 77, 127] {
         let patch = double().vector(edge, edge, PITCH as isize).unwrap();
         bench.copy(&format!("get_patch/{edge}"), [None, Some(&patch)], |m| {
             (0..edge).for_each(|row| m.copy(row * edge * 8, row * PITCH * 8, edge * 8));
@@ -229,12 +229,29 @@ fn small_blocks(bench: &mut Bench) {
     let (int, count) = (Datatype::of::<i32>(), 4000);
     let fields = [(3, 0, &double()), (1, 32, &int), (1, 40, &double())];
     let records = Datatype::structure(&fields).unwrap().resized(0, 56).unwrap();
+    let pack_record = |m: Memory, to, from| {
+        m.copy(to, from, 24);
+        m.copy(to + 24, from + 32, 4);
+        m.copy(to + 28, from + 40, 8);
+    };
     bench.copy("records", [None, Some(&records.contiguous(count).unwrap())], |m| {
-        for (to, from) in (0..count).map(|nth| (nth * 36, nth * 56)) {
-            m.copy(to, from, 24);
-            m.copy(to + 24, from + 32, 4);
-            m.copy(to + 28, from + 40, 8);
+        (0..count).for_each(|nth| pack_record(m, nth * 36, nth * 56));
+    });
+    let (corner, cube) = ([30, 30, 4], [34; 3]);
+    let corner = double().subarray(&cube, &corner, &[0; 3], Order::C).unwrap();
+    bench.copy("short_rows", [None, Some(&corner)], |m| {
+        for (i, j) in (0..30).flat_map(|i| (0..30).map(move |j| (i, j))) {
+            m.copy((i * 30 + j) * 32, (i * 34 + j) * 34 * 8, 32);
         }
+    });
+    let (places, mut rng) = (columns(6, 800), Rng::with_seed(7));
+    let lens = Vec::from_iter(places.iter().map(|_| rng.usize(1..=6)));
+    bench.copy("ragged_records", [None, Some(&records.hindexed(&lens, &places).unwrap())], |m| {
+        let each = places
+            .iter()
+            .zip(&lens)
+            .flat_map(|(&at, &len)| (0..len).map(move |nth| at as usize + nth * 56));
+        each.enumerate().for_each(|(nth, from)| pack_record(m, nth * 36, from));
     });
     let alternate = double().vector(count, 1, 2).unwrap();
     bench.copy("alternate", [None, Some(&alternate)], |m| {

@@ -131,7 +131,8 @@ impl Generator {
                 (build(of, count, len, stride), blocks.collect())
             }
             2 | 3 => {
-                let lens: Vec<_> = (0..count).map(|_| self.count(len + 2)).collect();
+                let least = if len > 16 { len - 2 } else { 0 };
+                let lens = Vec::from_iter((0..count).map(|_| least + self.count(len + 2 - least)));
                 let at = self.places(&Vec::from_iter(lens.iter().map(|&n| n as isize * width)));
                 let build = [Datatype::hindexed, Datatype::indexed][kind % 2];
                 (

@@ -132,9 +132,10 @@ impl Search {
     /// The room below and above `part` at `offset`: negative where it sticks out.
     fn room(&self, offset: isize, part: Summary) -> (i128, i128) {
         let at = self.origin + offset as i128;
-        let end =
-            if part.runs == 1 { part.start as i128 + part.size as i128 } else { part.end as i128 };
-        (at + part.start as i128 - self.range.start as i128, self.range.end as i128 - at - end)
+        (
+            at + part.start as i128 - self.range.start as i128,
+            self.range.end as i128 - at - part.end as i128,
+        )
     }
 
     /// Moves to the first copy of `part` that sticks out.

@@ -69,6 +69,9 @@ pub(super) use per_level;
 /// The size of a cache line.
 pub const LINE: usize = 64;
 
+/// Addresses this far apart share a set of the first-level cache.
+pub const PAGE: isize = 4096;
+
 /// A cache line's worth of bytes.
 pub type Line = MaybeUninit<[u8; LINE]>;
 

@@ -7,7 +7,7 @@ use transom_core::{Op, Scalar};
 
 use super::Side;
 use super::arithmetic::{self, Combine, Visitor};
-use super::cpu::{LINE, Level, load_masked, per_level, store_masked};
+use super::cpu::{LINE, Level, PAGE, load_masked, per_level, store_masked};
 use super::track::{Ragged, Track, each};
 use super::walk::{self, Kernel};
 
@@ -172,9 +172,21 @@ impl Kernel for Reducer {
     }
 }
 
+/// The widest vectors up to `level` that suit `to`. Rows that lie whole pages apart look alike to the CPU's
+/// store queue, and loads stall if it holds many of them: narrower stores keep them few.
+#[inline(always)]
+fn widest_for(to: &Side, level: Level) -> Level {
+    match to.layout.as_strided() {
+        Some((_, stride, 16.., 128..288)) if stride % PAGE == 0 => Level::Baseline,
+        #[cfg(target_arch = "x86_64")]
+        Some((_, stride, 16.., 288..448)) if stride % PAGE == 0 => level.min(Level::Avx2),
+        _ => level,
+    }
+}
+
 /// [`reduce`](super::reduce) at a `level` that this CPU must support, for all but a plain copy.
 pub unsafe fn reduce(level: Level, op: Op, scalar: Scalar, to: &Side, from: &Side, len: usize) {
-    let Some(reducer) = arithmetic::select(op, scalar, level) else { return };
+    let Some(reducer) = arithmetic::select(op, scalar, widest_for(to, level)) else { return };
     // SAFETY: the caller's promise.
     unsafe { walk::walk(&reducer, to, from, len) }
 }

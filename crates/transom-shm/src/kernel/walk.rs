@@ -2,11 +2,13 @@
 //!
 //! A group is a series of blocks whose lengths agree on both sides; a long run on one side
 //! is cut to match the other. *Records*, short rows repeated many times, are taken a field
-//! at a time, which turns them into such blocks. What is left is *zipped* run by run.
+//! at a time, which turns them into such blocks; so are the periods of two unlike loops.
+//! What is left is *zipped* run by run.
 
 use transom_core::plan::Places;
 
 use super::Side;
+use super::cpu::PAGE;
 use super::track::{Ragged, Track};
 use super::walker::{Head, RECORD_FIELDS, Walker, fit};
 
@@ -156,7 +158,10 @@ unsafe fn records<'a>(
     let record = &to.record().or_else(|| from.record())?;
     let (to_track, most, to_fields) = to.records(record, left / record.size);
     let (from_track, count, from_fields) = from.records(record, most);
-    if count <= record.count {
+    // A tile of rows that all fall in a few cache sets would be fetched anew for each field.
+    let collides =
+        |track: &Track| matches!(track.places, Places::Stride(by) if by % (PAGE / 4) == 0);
+    if count <= record.count || collides(&to_track) || collides(&from_track) {
         return None;
     }
     let fields = (0..record.count).scan(0, |packed, field| {
