@@ -10,9 +10,7 @@ mod client;
 mod config;
 mod coordinator;
 mod devices;
-#[allow(dead_code)]
-#[path = "no_engine.rs"]
-mod engine;
+pub mod engine;
 mod http;
 mod job;
 mod key;

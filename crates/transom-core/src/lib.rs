@@ -7,7 +7,9 @@ mod datatype;
 mod ids;
 mod loss;
 pub mod plan;
+pub mod races;
 mod reduction;
+mod regions;
 mod traffic;
 pub mod wire;
 
@@ -16,4 +18,5 @@ pub use ids::{Keys, MAX_RAILS, NodeId, Rank, RemoteAddr, SegmentId};
 pub use loss::Loss;
 pub use plan::{DatatypeError, Layout, MAX_DATATYPE_BLOCKS, MAX_DATATYPE_DEPTH, Plan};
 pub use reduction::*;
+pub use regions::Regions;
 pub use traffic::{Kind, Path, Tally, Traffic};

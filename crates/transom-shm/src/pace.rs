@@ -97,3 +97,21 @@ impl Pace {
         Paused::Yielded
     }
 }
+
+/// Asks the kernel to give this thread short time slices, so that when it wakes it preempts
+/// a computing thread at once. Its share of the core does not change. Linux heeds this from 6.12.
+pub fn prefer_prompt_wakeups() {
+    let request = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: libc::SCHED_FLAG_KEEP_POLICY as u64,
+        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
+        sched_priority: 0,
+        sched_runtime: 100_000,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel only reads `request`, for the size that it states. A refusal leaves
+    // the thread as it was, which is slower and as correct.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const request, 0) };
+}

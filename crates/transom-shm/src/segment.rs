@@ -86,14 +86,16 @@ impl Segment {
         Ok(Self { base, len })
     }
 
-    /// Allocates every page now, on this thread's memory node and in its cgroup, as huge
-    /// pages where the host allows them.
-    pub fn populate(&self) -> Result<(), SegmentError> {
-        // SAFETY: the range is this mapping, and neither advice changes its contents.
-        let advise = |advice| unsafe { mm::madvise(self.as_ptr().cast(), self.len, advice) };
+    /// Allocates the pages of `len` bytes from the page boundary `offset`, on this thread's
+    /// memory node and in its cgroup, as huge pages where the host allows them.
+    pub fn populate(&self, offset: usize, len: usize) -> Result<(), SegmentError> {
+        let refused = refused("allocate", self.len);
+        let start = self.range(offset, len).ok_or(refused(rustix::io::Errno::INVAL))?;
+        // SAFETY: the range is in this mapping, and neither advice changes its contents.
+        let advise = |advice| unsafe { mm::madvise(start.cast(), len, advice) };
         // Refused by kernels built without huge pages, where small ones do the same job.
         let _ = advise(Advice::LinuxHugepage);
-        advise(Advice::LinuxPopulateWrite).map_err(refused("allocate", self.len))
+        advise(Advice::LinuxPopulateWrite).map_err(refused)
     }
 
     /// The first byte, page aligned.

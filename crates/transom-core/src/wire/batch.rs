@@ -17,6 +17,9 @@ pub const MAILBOX: u32 = 0;
 /// The most plans that a target keeps for one stream.
 pub const MAX_PLANS: usize = 1024;
 
+/// The most bytes that they may take, encoded.
+pub const MAX_PLAN_BYTES: usize = 1 << 30;
+
 /// How many bytes of batches and replies one stream may have unanswered, in a job of `ranks`.
 pub fn credit(ranks: usize) -> usize {
     ((256 << 20) / ranks).clamp(256 << 10, 1 << 20)
@@ -106,9 +109,10 @@ coded! {
         AtomicGet,
         /// Fetch, and store the payload's second half if memory equals its first.
         CompareAndSwap,
-        /// Add the payload to signal number `offset`, or store it there if `op` is not 0,
-        /// unless the access before it was refused.
+        /// Add the payload to signal number `offset`, or store it there if `op` is not 0.
         Signal,
+        /// The same, unless the access before it was refused.
+        PutSignal,
         /// Release the lock that the [`Gate`] in `op` took.
         Unlock,
         /// End the access epoch that [`Gate::Posted`] began.
@@ -121,8 +125,11 @@ coded! {
         ForgetPlans,
         /// Bytes for a collective of group `offset`. Mailbox only.
         Mail,
-        /// A question for the race checker. Mailbox only.
+        /// Enter the payload's byte ranges, used as `op` says, in the race checker's ledger
+        /// for window `offset`. Mailbox only.
         Claim,
+        /// Take the origin's claims out of that ledger. Mailbox only.
+        Release,
     }
 }
 

@@ -7,7 +7,8 @@ mod batch;
 mod command;
 
 pub use batch::{
-    Code, Fault, FaultCode, Gate, Header, MAILBOX, MAX_PLANS, Record, Records, Shape, credit,
+    Code, Fault, FaultCode, Gate, Header, MAILBOX, MAX_PLAN_BYTES, MAX_PLANS, Record, Records,
+    Shape, credit,
 };
 use bytemuck::Pod;
 pub use command::{
@@ -44,7 +45,7 @@ macro_rules! coded {
         }
     };
 }
-use coded;
+pub(crate) use coded;
 
 coded! {
     /// What a message is.
@@ -59,6 +60,8 @@ coded! {
         Read,
         /// See [`Done`].
         Done,
+        /// A [`Done`] for a transfer that its link's failure ended.
+        Failed,
         /// See [`Arrive`].
         Arrive,
         /// See [`Step`].

@@ -1,7 +1,25 @@
-//! Stands in for the data engine, and refuses jobs of several nodes. Delete it once `engine/` exists.
+//! The data engine: everything that one job's traffic needs on one node.
+//!
+//! [`Node`] holds the logic, as one step that returns whether it found work and is told the
+//! time. [`Engine`] runs it on a thread that sleeps when there is none. Each job has its own,
+//! so the kernel shares the CPU between jobs and no job waits in another's queue.
+
+mod client;
+mod groups;
+mod handshake;
+mod link;
+mod node;
+mod router;
+mod segments;
+mod targets;
+mod thread;
+mod transfers;
 
 use std::os::fd::OwnedFd;
 
+pub use node::{Command, Node};
+pub use segments::Segments;
+pub use thread::Engine;
 use transom_core::{NodeId, Rank};
 use transom_fabric::Fabric;
 use transom_shm::Board;
@@ -57,24 +75,4 @@ pub enum Report {
         /// What it sent.
         cause: String,
     },
-}
-use std::sync::Arc;
-use transom_core::*;
-pub struct Engine;
-impl Engine {
-    pub fn start(_: Plan, _: impl Fn(Report) + Send + 'static) -> std::io::Result<Self> {
-        Err(std::io::Error::other("this build has no data engine"))
-    }
-    pub fn add_segment(
-        &self,
-        _: SegmentId,
-        _: Arc<transom_shm::Segment>,
-    ) -> Result<Keys, transom_fabric::FabricError> {
-        Ok(Keys::default())
-    }
-    pub fn remove_segment(&self, _: SegmentId) {}
-    pub fn signal(&self, _: NodeId, _: Vec<u8>) {}
-    pub fn resend_signals(&self) {}
-    pub fn rank_lost(&self, _: Rank) {}
-    pub fn node_lost(&self, _: NodeId) {}
 }

@@ -1,0 +1,277 @@
+//! Checks each message, from a rank or from another node, and takes it where it belongs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use transom_core::wire::{self, BindGroup, Done, Header, Malformed, Tag, TransferCommand, Unbind};
+use transom_core::{NodeId, Rank};
+use transom_fabric::Direction;
+use transom_shm::{Board, Meeting};
+
+use super::Report;
+use super::client::Client;
+use super::groups::Groups;
+use super::link::Links;
+use super::segments::Segments;
+use super::targets::{Context, Targets};
+use super::transfers::Waiter;
+
+/// The most messages taken from one ring in one step, so that no rank shuts out the others.
+const TURN: usize = 32;
+
+pub(super) struct Router {
+    pub node: NodeId,
+    /// The node of each rank.
+    nodes: Vec<NodeId>,
+    board: Board,
+    /// By party; `None` once lost.
+    clients: Vec<Option<Client>>,
+    targets: Targets,
+    pub groups: Groups,
+    pub links: Links,
+    pub segments: Arc<Segments>,
+    pub reports: Vec<Report>,
+    /// More bytes than honest peers, within their credit, can make this node hold.
+    overdraft: usize,
+    /// The private copy of a rank's message.
+    message: Vec<u8>,
+}
+
+impl Router {
+    pub fn new(
+        node: NodeId,
+        nodes: Vec<NodeId>,
+        node_count: usize,
+        board: Board,
+        segments: Arc<Segments>,
+    ) -> Self {
+        let locals = board.ranks().len();
+        Self {
+            node,
+            overdraft: (1 << 30) + 4 * locals * nodes.len() * wire::credit(nodes.len()),
+            nodes,
+            clients: (0..locals).map(|party| Some(Client::new(&board, party))).collect(),
+            board,
+            targets: Targets::default(),
+            groups: Groups::default(),
+            links: Links::new(node_count),
+            segments,
+            reports: Vec::new(),
+            message: Vec::new(),
+        }
+    }
+
+    pub fn drop_client(&mut self, rank: Rank) {
+        if let Some(party) = self.board.party(rank) {
+            self.clients[party] = None;
+            self.targets.forget(rank);
+        }
+    }
+
+    /// The node of a rank, which must be another node.
+    fn peer_of(&self, rank: Rank) -> Result<NodeId, Malformed> {
+        let node = self.nodes.get(rank.index()).filter(|&&node| node != self.node);
+        node.copied().ok_or(Malformed("a rank that is not on another node"))
+    }
+
+    pub fn hear_clients(&mut self) -> bool {
+        let (mut message, mut worked) = (std::mem::take(&mut self.message), false);
+        for party in 0..self.clients.len() {
+            match self.hear_client(party, &mut message) {
+                Ok(heard) => worked |= heard,
+                Err(garbage) => {
+                    let rank = self.board.ranks()[party];
+                    self.drop_client(rank);
+                    self.reports.push(Report::BadClient { rank, cause: garbage.to_string() });
+                }
+            }
+        }
+        self.message = message;
+        worked
+    }
+
+    fn hear_client(&mut self, party: usize, message: &mut Vec<u8>) -> Result<bool, Malformed> {
+        let mut worked = false;
+        for _ in 0..TURN {
+            let Some(client) = &mut self.clients[party] else { break };
+            if client.answer(message)? {
+                self.pass_answer(party, message)?;
+            } else {
+                if let Some(held) = client.held.take() {
+                    *message = held;
+                } else if !client.request(message)? {
+                    break;
+                }
+                if !self.obey(party, message)? {
+                    self.clients[party]
+                        .iter_mut()
+                        .for_each(|c| c.held = Some(std::mem::take(message)));
+                    break;
+                }
+            }
+            worked = true;
+        }
+        Ok(worked)
+    }
+
+    /// Sends an owner's reply back to the origin.
+    fn pass_answer(&mut self, party: usize, message: &[u8]) -> Result<(), Malformed> {
+        let header: Header = wire::take(&mut &*message)?;
+        if header.tag != Tag::Reply as u8 || header.target != self.board.ranks()[party] {
+            return Err(Malformed("an answer that is not its own reply"));
+        }
+        let Some(link) = self.links.to(self.peer_of(header.origin)?) else { return Ok(()) };
+        if link.outgoing.len() > self.overdraft {
+            return Err(Malformed("more replies than were asked for"));
+        }
+        link.outgoing.push(message);
+        Ok(())
+    }
+
+    /// Carries out a rank's request, or returns `false` if it must wait. A request for a link
+    /// that has failed is dropped: the rank learns of the loss from the board.
+    fn obey(&mut self, party: usize, message: &[u8]) -> Result<bool, Malformed> {
+        let (rank, mut rest) = (self.board.ranks()[party], message);
+        match Tag::of(message)? {
+            Tag::Batch => {
+                let header: Header = wire::take(&mut rest)?;
+                if header.origin != rank {
+                    return Err(Malformed("a batch in another rank's name"));
+                }
+                let Some(link) = self.links.to(self.peer_of(header.target)?) else {
+                    return Ok(true);
+                };
+                let behind = header.flags & Header::AFTER_TRANSFERS != 0
+                    && link.transfers.waiters().any(|waiter| waiter == (party, header.stream));
+                if behind || link.outgoing.is_congested() {
+                    return Ok(false);
+                }
+                link.outgoing.push(message);
+            }
+            tag @ (Tag::Write | Tag::Read) => {
+                let command: TransferCommand = wire::take(&mut rest)?;
+                let Some(link) = self.links.to(self.peer_of(command.target)?) else {
+                    self.abandon([(party, command.stream)]);
+                    return Ok(true);
+                };
+                if link.transfers.is_congested() {
+                    return Ok(false);
+                }
+                let direction = if tag == Tag::Write { Direction::Write } else { Direction::Read };
+                let local = self.segments.regions(command.local.segment)?;
+                link.transfers.add(party, direction, &command, local)?;
+            }
+            Tag::Arrive => self.groups.arrive(wire::take(&mut rest)?, &self.board, &mut self.links),
+            tag => {
+                self.bind(rank, tag, rest)?;
+                let bound = (Tag::Bound as u64).to_le_bytes();
+                self.clients[party].iter_mut().for_each(|client| client.reply(&bound));
+            }
+        }
+        Ok(true)
+    }
+
+    fn bind(&mut self, rank: Rank, tag: Tag, mut rest: &[u8]) -> Result<(), Malformed> {
+        match tag {
+            Tag::BindWindow => self.targets.bind(rank, wire::take(&mut rest)?, &self.segments)?,
+            Tag::UnbindWindow => {
+                self.targets.unbind(rank, wire::take::<Unbind>(&mut rest)?.id as u32)
+            }
+            Tag::BindGroup => {
+                let BindGroup { meeting, group, nodes, .. } = wire::take(&mut rest)?;
+                let list =
+                    wire::take_bytes(&mut rest, nodes as u32 as usize * size_of::<NodeId>())?;
+                let nodes: Vec<NodeId> = bytemuck::pod_collect_to_vec(list);
+                let segment = self.segments.memory(meeting.segment)?;
+                let meeting = Meeting::at(&segment, meeting.offset as usize, 0)
+                    .filter(|_| nodes.is_sorted_by(|a, b| a < b))
+                    .ok_or(Malformed("an invalid group"))?;
+                self.groups.bind(group, meeting, nodes, self.node)?;
+            }
+            Tag::UnbindGroup => self.groups.unbind(wire::take::<Unbind>(&mut rest)?.id),
+            _ => return Err(Malformed("a message that only an agent sends")),
+        }
+        Ok(())
+    }
+
+    /// Takes the next bytes of the stream from `peer`.
+    pub fn receive(&mut self, peer: NodeId, bytes: &[u8], now: Duration) -> Result<(), Malformed> {
+        let Some(link) = self.links.to(peer) else { return Ok(()) };
+        let mut incoming = std::mem::take(&mut link.incoming);
+        incoming.feed(bytes, |message| self.deliver(peer, message, now))?;
+        self.links
+            .to(peer)
+            .into_iter()
+            .for_each(|link| link.incoming = std::mem::take(&mut incoming));
+        Ok(())
+    }
+
+    fn deliver(&mut self, peer: NodeId, message: &[u8], now: Duration) -> Result<(), Malformed> {
+        let tag = Tag::of(message)?;
+        if tag == Tag::Step {
+            return self.groups.step(wire::take(&mut &*message)?, &self.board, &mut self.links);
+        }
+        let Header { origin, target, .. } = wire::take(&mut &*message)?;
+        let (from, to) = match tag {
+            Tag::Batch => (origin, target),
+            Tag::Reply => (target, origin),
+            _ => return Err(Malformed("a message that only a rank sends")),
+        };
+        let party = self.board.party(to).filter(|_| self.peer_of(from) == Ok(peer));
+        let owner = self.clients[party.ok_or(Malformed("a misaddressed message"))?].as_mut();
+        let Some(link) = self.links.to(peer) else { return Ok(()) };
+        let backlog = owner.as_ref().map_or(0, |client| client.backlog());
+        if backlog + link.outgoing.len() + self.targets.parked_bytes() > self.overdraft {
+            return Err(Malformed("more than its credit allows"));
+        }
+        if tag == Tag::Reply {
+            owner.into_iter().for_each(|client| client.reply(message));
+            return Ok(());
+        }
+        let back = &mut link.outgoing;
+        self.targets.receive(message, Context { board: &self.board, owner, back, now })
+    }
+
+    /// Notes completions on a route to `peer`, and tells ranks of the transfers that are done.
+    pub fn complete(&mut self, peer: NodeId, route: usize, count: usize) {
+        let Some(link) = self.links.to(peer) else { return };
+        link.transfers.complete(route, count, |waiter| tell(&mut self.clients, waiter, Tag::Done));
+    }
+
+    /// Tells ranks of transfers that will never be done.
+    pub fn abandon(&mut self, waiters: impl IntoIterator<Item = Waiter>) {
+        waiters.into_iter().for_each(|waiter| tell(&mut self.clients, waiter, Tag::Failed));
+    }
+
+    pub fn retry_parked(&mut self, now: Duration) -> bool {
+        let mut worked = false;
+        for key @ (target, _, origin) in self.targets.parked() {
+            let (board, peer) = (&self.board, self.nodes[origin.index()]);
+            let owner = board.party(target).and_then(|party| self.clients[party].as_mut());
+            let back = self.links.to(peer).map(|link| &mut link.outgoing);
+            match self.targets.retry(key, back.map(|back| Context { board, owner, back, now })) {
+                Ok(moved) => worked |= moved,
+                Err(garbage) => self.links.fail(peer, Some(garbage.into())),
+            }
+        }
+        worked
+    }
+
+    pub fn tend_clients(&mut self, now: Duration) -> bool {
+        let clients = self.clients.iter_mut().flatten();
+        clients.fold(false, |news, client| client.tend(&self.board, now) | news)
+    }
+
+    /// Asks ranks for a wakeup, and returns how soon to look again regardless.
+    pub fn arm(&mut self) -> Option<Duration> {
+        self.board.bell(self.board.agent()).arm();
+        self.clients.iter_mut().flatten().for_each(|client| _ = client.rouse(&self.board));
+        self.targets.watch(&self.board)
+    }
+}
+
+fn tell(clients: &mut [Option<Client>], (party, stream): Waiter, outcome: Tag) {
+    if let Some(client) = &mut clients[party] {
+        client.reply(bytemuck::bytes_of(&Done { tag: outcome as u32, stream }));
+    }
+}

@@ -1,0 +1,138 @@
+//! Runs a [`Node`] on a thread of its own.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::thread::{CpuSet, sched_setaffinity};
+use transom_core::{Keys, NodeId, Rank, SegmentId};
+use transom_fabric::FabricError;
+use transom_shm::{Board, Pace, Paused, Segment};
+
+use super::{Command, Node, Plan, Report, Segments};
+
+/// How long the engine stays awake after its last work.
+const PATIENCE: Duration = Duration::from_micros(300);
+
+/// The control plane's handle on a running engine. Dropping it stops the engine.
+pub struct Engine {
+    segments: Arc<Segments>,
+    /// `None` tells the thread to stop.
+    commands: Sender<Option<Command>>,
+    /// Not the ranks' eventfd, which one of them could make block.
+    bell: OwnedFd,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Engine {
+    /// Starts the thread, which calls `report` with what the control plane must hear.
+    pub fn start(plan: Plan, report: impl Fn(Report) + Send + 'static) -> io::Result<Self> {
+        let Plan { node, nodes, board, wake, fabrics, routes, cpus } = plan;
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let sleep = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        // Each write to an eventfd is an edge, so neither is ever read.
+        for fd in [wake.as_fd(), bell.as_fd()] {
+            epoll::add(&sleep, fd, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
+        }
+        for fd in fabrics.iter().filter_map(|fabric| fabric.wake_fd()) {
+            epoll::add(&sleep, fd, EventData::new_u64(0), EventFlags::IN)?;
+        }
+        let node =
+            Node::new(node, nodes, board.clone(), fabrics, routes).map_err(io::Error::other)?;
+        let (segments, (commands, inbox)) = (node.segments().clone(), mpsc::channel());
+        let thread = thread::Builder::new().name("engine".into()).spawn(move || {
+            settle(&cpus);
+            run(node, &board, &inbox, &sleep, report);
+            drop(wake);
+        })?;
+        Ok(Self { segments, commands, bell, thread: Some(thread) })
+    }
+
+    /// Opens a segment to other nodes. Blocks while its pages are pinned.
+    pub fn add_segment(&self, id: SegmentId, segment: Arc<Segment>) -> Result<Keys, FabricError> {
+        self.segments.add(id, &segment)
+    }
+
+    /// Closes a segment, as soon as no transfer is using it.
+    pub fn remove_segment(&self, id: SegmentId) {
+        self.segments.remove(id);
+    }
+
+    /// Delivers another node's [`Report::Signal`].
+    pub fn signal(&self, from: NodeId, bytes: Vec<u8>) {
+        self.tell(Some(Command::Signal(from, bytes)));
+    }
+
+    /// Has every signal sent again, after some may have been lost.
+    pub fn resend_signals(&self) {
+        self.tell(Some(Command::ResendSignals));
+    }
+
+    /// Stops serving a rank, if it is on this node.
+    pub fn rank_lost(&self, rank: Rank) {
+        self.tell(Some(Command::RankLost(rank)));
+    }
+
+    /// Ends the link to a node.
+    pub fn node_lost(&self, node: NodeId) {
+        self.tell(Some(Command::NodeLost(node)));
+    }
+
+    fn tell(&self, command: Option<Command>) {
+        // Both fail only if the thread has ended, and then there is nobody to tell.
+        let _ = self.commands.send(command);
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.tell(None);
+        // A panic there has been printed already.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn settle(cpus: &[usize]) {
+    transom_shm::prefer_prompt_wakeups();
+    let mut set = CpuSet::new();
+    cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| set.set(cpu));
+    if !cpus.is_empty()
+        && let Err(error) = sched_setaffinity(None, &set)
+    {
+        tracing::warn!(?cpus, %error, "cannot bind the engine to its cores");
+    }
+}
+
+fn run(
+    mut node: Node,
+    board: &Board,
+    commands: &Receiver<Option<Command>>,
+    sleep: &OwnedFd,
+    report: impl Fn(Report),
+) {
+    let (started, mut pace) = (Instant::now(), Pace::new(PATIENCE));
+    loop {
+        for command in commands.try_iter() {
+            let Some(command) = command else { return };
+            node.command(command);
+        }
+        let worked = node.step(started.elapsed());
+        node.reports().for_each(&report);
+        if worked {
+            pace.reset();
+        } else if pace.pause() == Paused::Tired {
+            let limit = node.arm(started.elapsed()).and_then(|limit| limit.try_into().ok());
+            node.reports().for_each(&report);
+            // An interruption only means one more look.
+            let _ = epoll::wait(sleep, &mut [MaybeUninit::uninit(); 8], limit.as_ref());
+            board.bell(board.agent()).disarm();
+        }
+    }
+}
