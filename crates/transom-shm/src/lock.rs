@@ -113,6 +113,11 @@ impl AccumulateLock {
             Err(holder) => Err(Rank(holder - 1)),
         }
     }
+
+    /// The rank on whose behalf it is held, if it is.
+    pub fn holder(&self) -> Option<Rank> {
+        self.0.load(Relaxed).checked_sub(1).map(Rank)
+    }
 }
 
 impl Drop for Accumulating<'_> {

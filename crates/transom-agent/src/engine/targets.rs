@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use transom_core::Rank;
-use transom_core::wire::{self, BindWindow, Fault, Gate, Header, MAILBOX, Malformed};
+use transom_core::wire::{self, BindWindow, Fault, FaultCode, Gate, Header, MAILBOX, Malformed};
 use transom_shm::{Applied, Board, Claim, Control, Exposure, LockMode, Memory, Segment};
 
 use super::client::Client;
@@ -227,7 +227,11 @@ fn serve(
         Some(Window { mapped: Some((exposure, _)), .. }) => {
             match exposure.apply(context.board, header, records, context.back.reserve(room))? {
                 Applied::Reply(len) => len,
-                Applied::Busy(holder) => return Ok(context.board.loss(holder).is_some()),
+                Applied::Busy(rank) if context.board.loss(rank).is_some() => {
+                    let fault = Fault { rank, ..Fault::new(FaultCode::Lost, 0, 0) };
+                    header.answer(context.back.reserve(room), 0, Some(fault))
+                }
+                Applied::Busy(_) => return Ok(false),
             }
         }
         None if header.window != MAILBOX => {

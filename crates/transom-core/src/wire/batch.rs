@@ -140,6 +140,12 @@ impl Code {
         matches!(self, Self::Get | Self::GetAccumulate | Self::AtomicGet | Self::CompareAndSwap)
     }
 
+    /// Whether it announces that the stream's earlier operations have taken effect.
+    #[inline]
+    pub fn follows_transfers(self) -> bool {
+        matches!(self, Self::Signal | Self::PutSignal | Self::Unlock | Self::Complete)
+    }
+
     /// Whether it needs the accumulate lock.
     #[inline]
     pub fn is_atomic(self) -> bool {
@@ -237,6 +243,8 @@ coded! {
         Freed,
         /// The bytes conflict with an unfinished access by `rank`.
         Race,
+        /// `rank` was lost while it held the accumulate lock.
+        Lost,
     }
 }
 
@@ -246,7 +254,7 @@ coded! {
 pub struct Fault {
     /// A [`FaultCode`].
     pub code: u32,
-    /// The other party to a race.
+    /// The other party, as a rank of the job.
     pub rank: Rank,
     /// The first byte concerned.
     pub offset: u64,

@@ -1,0 +1,410 @@
+//! Gathers records into batches, sends them and RDMA transfers, and takes the replies.
+//!
+//! A record for an idle stream leaves at once. One that finds earlier work unanswered, or a gate
+//! unsent, joins the open batch, which leaves when it is full or somebody waits for it.
+
+use bytemuck::Pod;
+use slab::Slab;
+use transom_core::wire::{self, Code, Done, Fault, Gate, Header, Place, Record, Shape, Tag};
+use transom_core::wire::{MAX_PLAN_BYTES, MAX_PLANS, TransferCommand};
+use transom_core::{Keys, Plan, Rank};
+use transom_shm::Board;
+use transom_shm::kernel::{self, Side};
+
+use super::channel::Channel;
+use super::stream::{Fetch, Landing, Stream, StreamId, Transfer};
+use super::{TRUSTED, Ticket};
+use crate::memory::{Block, FreeList};
+use crate::{Error, Result};
+
+/// A record with this much payload is written straight into the ring, which ends its batch.
+const LARGE: usize = 1024;
+/// The most that a batch spends on other things than one record's payload.
+const OVERHEAD: usize = 512;
+
+/// A record about to be sent.
+pub(crate) struct Entry<'a> {
+    pub code: Code,
+    pub record: Record,
+    pub shape: Option<Shape>,
+    pub payload: Side<'a>,
+    pub landing: Option<Landing>,
+}
+
+impl<'a> Entry<'a> {
+    /// A record that touches no window memory.
+    #[inline]
+    pub fn control(code: Code, op: u8, offset: u64, payload: &'a [u8]) -> Self {
+        let record = Record { op, ..Record::new(code, offset, payload.len()) };
+        let payload = Side::packed(payload.as_ptr(), payload.len());
+        Self { code, record, shape: None, payload, landing: None }
+    }
+
+    #[inline(always)]
+    fn len(&self) -> usize {
+        let shape = if self.shape.is_some() { size_of::<Shape>() } else { 0 };
+        size_of::<Record>() + shape + wire::padded(self.record.payload(self.code))
+    }
+
+    /// # Safety
+    ///
+    /// The payload must be valid for reads.
+    #[inline(always)]
+    unsafe fn write(&self, mut room: &mut [u8]) {
+        wire::put(&mut room, &Record { shaped: self.shape.is_some().into(), ..self.record });
+        self.shape.inspect(|shape| wire::put(&mut room, shape));
+        let payload = &mut room[..self.record.payload(self.code)];
+        // SAFETY: the caller vouches for the source, and the destination is a slice.
+        unsafe {
+            kernel::copy(
+                Side::packed(payload.as_mut_ptr(), payload.len()),
+                self.payload,
+                payload.len(),
+            )
+        };
+    }
+}
+
+pub(crate) struct Outbound {
+    board: Board,
+    party: usize,
+    credit: usize,
+    channels: Vec<Channel>,
+    streams: Slab<Stream>,
+    /// Registered memory for transfers from and to memory that is not.
+    staging: Option<(Block, FreeList)>,
+    /// The agent's answers to binds that are due, and those that have come.
+    binds: (u64, u64),
+}
+
+impl Outbound {
+    pub(super) fn new(board: Board, party: usize, ranks: usize) -> Self {
+        let (credit, channels, streams) = (wire::credit(ranks), Vec::new(), Slab::new());
+        Self { board, party, credit, channels, streams, staging: None, binds: (0, 0) }
+    }
+
+    fn channel_to(&mut self, party: usize) -> usize {
+        self.channels.iter().position(|channel| channel.party == party).unwrap_or_else(|| {
+            self.channels.push(Channel::open(&self.board, self.party, party));
+            self.channels.len() - 1
+        })
+    }
+
+    /// Opens a stream to `window` at a rank of the job, in whose group this rank is `member`
+    /// and that one is `peer`.
+    pub fn open(&mut self, target: Rank, window: u32, member: Rank, peer: Rank) -> StreamId {
+        let channel = self.channel_to(self.board.party(target).unwrap_or(self.board.agent()));
+        let (origin, stream) = (self.board.ranks()[self.party], self.streams.vacant_key() as u32);
+        let tag = Tag::Batch as u8;
+        let header = Header { tag, origin, target, window, stream, member, ..Header::default() };
+        self.streams.insert(Stream::new(header, peer, channel));
+        StreamId(stream)
+    }
+
+    /// Closes a stream. One with replies still due keeps its number, so that they reach no other.
+    pub fn close(&mut self, id: StreamId) {
+        if self.stream(id).is_idle() {
+            self.streams.remove(id.0 as usize);
+        } else {
+            self.stream(id).cancel(None);
+        }
+    }
+
+    #[inline(always)]
+    pub fn stream(&mut self, id: StreamId) -> &mut Stream {
+        &mut self.streams[id.0 as usize]
+    }
+
+    /// The most payload that one record of the stream may carry or fetch.
+    #[inline]
+    pub fn max_payload(&self, id: StreamId) -> usize {
+        self.channels[self.streams[id.0 as usize].channel].max_message - OVERHEAD
+    }
+
+    /// Whether the stream has the credit, and its ring the room, for another batch.
+    #[inline]
+    pub fn is_ready(&mut self, id: StreamId) -> bool {
+        let stream = &self.streams[id.0 as usize];
+        stream.debt < self.credit && self.channels[stream.channel].has_room()
+    }
+
+    /// Makes the stream's next batch wait at the target.
+    #[inline]
+    pub fn set_gate(&mut self, id: StreamId, gate: Gate) {
+        self.stream(id).header.gate = gate as u8;
+    }
+
+    /// Takes back a gate that nothing has used, and returns whether there was one.
+    pub fn withdraw_gate(&mut self, id: StreamId) -> bool {
+        let stream = self.stream(id);
+        stream.open.is_empty() && std::mem::take(&mut stream.header.gate) != 0
+    }
+
+    /// Adds a record. If `last`, its batch leaves now.
+    ///
+    /// # Safety
+    ///
+    /// The payload must be valid for reads.
+    #[inline(always)]
+    pub unsafe fn push(&mut self, id: StreamId, mut entry: Entry<'_>, last: bool) {
+        let (len, reply) = (entry.len(), entry.record.reply(entry.code));
+        let stream = &self.streams[id.0 as usize];
+        let limit = self.channels[stream.channel].max_message - size_of::<(Header, Fault)>();
+        if stream.open.len() + len > limit || stream.header.fetched as usize + reply > limit {
+            self.send(id);
+        } else if stream.open.is_empty() && !last && !stream.is_idle() {
+            // The stream may only seem busy.
+            self.poll_channel(stream.channel);
+        }
+        let stream = self.stream(id);
+        let last = last || len + reply >= LARGE && !stream.has_unsent_gate() || stream.is_idle();
+        if entry.code.is_atomic() {
+            stream.header.flags |= Header::ATOMIC;
+        }
+        if entry.code.follows_transfers() && !stream.transfers.is_empty() {
+            stream.header.flags |= Header::AFTER_TRANSFERS;
+        }
+        if entry.code.fetches() {
+            let (batch, landing) = (stream.sent() + 1, entry.landing.take());
+            stream.fetches.push_back(Fetch { batch, len: entry.record.len as usize, landing });
+            stream.header.fetched += reply as u64;
+        }
+        // SAFETY: the caller's promise.
+        let write = |room: &mut [u8]| unsafe { entry.write(room) };
+        if last {
+            self.send_with(id, len, write);
+        } else {
+            let start = stream.open.len();
+            stream.open.resize(start + len, 0);
+            write(&mut stream.open[start..]);
+        }
+    }
+
+    /// Adds a record that touches no window memory, and sends its batch.
+    pub fn push_control(&mut self, id: StreamId, code: Code, op: u8, offset: u64, payload: &[u8]) {
+        // SAFETY: the payload is a slice.
+        unsafe { self.push(id, Entry::control(code, op, offset, payload), true) };
+    }
+
+    /// Sends the open batch, if there is one, and returns a ticket for everything so far.
+    #[inline]
+    pub fn send(&mut self, id: StreamId) -> Ticket {
+        if self.stream(id).has_unsent() {
+            self.send_with(id, 0, |_| {});
+        }
+        self.stream(id).ticket(0)
+    }
+
+    /// Sends the open batch if the ticket is waiting for it.
+    #[inline]
+    pub fn hasten(&mut self, id: StreamId, ticket: &Ticket) {
+        if self.stream(id).sent() < ticket.batches {
+            self.send(id);
+        }
+    }
+
+    /// Sends the open batch with `extra` more bytes, which `fill` writes.
+    #[inline]
+    fn send_with(&mut self, id: StreamId, extra: usize, fill: impl FnOnce(&mut [u8])) {
+        let stream = &mut self.streams[id.0 as usize];
+        let Stream { header, open, .. } = &*stream;
+        let len = size_of::<Header>() + open.len() + extra;
+        self.channels[stream.channel].ask(&self.board, len, |mut room| {
+            wire::put(&mut room, header);
+            let (earlier, room) = room.split_at_mut(open.len());
+            if !open.is_empty() {
+                earlier.copy_from_slice(open);
+            }
+            fill(room);
+        });
+        let cost = len + header.fetched as usize;
+        stream.costs.push_back(cost);
+        stream.debt += cost;
+        if stream.header.gate != 0 {
+            stream.gated = stream.sent();
+        }
+        stream.open.clear();
+        stream.header = Header { gate: 0, flags: 0, fetched: 0, ..stream.header };
+    }
+
+    /// The target's number for `plan`, which is sent ahead if the target lacks it.
+    #[inline]
+    pub fn plan_number(&mut self, id: StreamId, plan: &Plan) -> Result<u64> {
+        match self.stream(id).plans.get(&plan.id()) {
+            Some(&number) => Ok(number),
+            None => self.send_plan(id, plan),
+        }
+    }
+
+    fn send_plan(&mut self, id: StreamId, plan: &Plan) -> Result<u64> {
+        /// A stream starts afresh rather than have its target keep more than this.
+        const KEPT: usize = 16 << 20;
+        let mut bytes = Vec::new();
+        plan.encode(&mut bytes);
+        if bytes.len() > MAX_PLAN_BYTES {
+            return Err(Error::invalid(format!(
+                "the target datatype takes {} bytes to describe, and the most is {MAX_PLAN_BYTES}",
+                bytes.len()
+            )));
+        }
+        let stream = self.stream(id);
+        let forget = stream.plans.len() == MAX_PLANS || stream.plan_bytes + bytes.len() > KEPT;
+        if forget {
+            (stream.plans, stream.plan_bytes) = Default::default();
+        }
+        let number = stream.plans.len() as u64;
+        stream.plans.insert(plan.id(), number);
+        stream.plan_bytes += bytes.len();
+        let mut left = bytes.len();
+        let pieces = bytes.chunks(self.max_payload(id)).map(|piece| {
+            left -= piece.len();
+            Entry::control(Code::Plan, 0, left as u64, piece)
+        });
+        for entry in
+            forget.then(|| Entry::control(Code::ForgetPlans, 0, 0, &[])).into_iter().chain(pieces)
+        {
+            // SAFETY: the payload is a slice.
+            unsafe { self.push(id, entry, false) };
+        }
+        Ok(number)
+    }
+
+    pub fn has_staging(&self) -> bool {
+        self.staging.is_some()
+    }
+
+    pub fn offer_staging(&mut self, block: Block) {
+        let free = FreeList::new(block.size());
+        self.staging.get_or_insert((block, free));
+    }
+
+    pub fn can_stage(&self, len: usize) -> bool {
+        self.staging.as_ref().is_some_and(|(_, free)| free.has(len))
+    }
+
+    /// Starts an RDMA write or read of `len` bytes at `local`, which is registered.
+    pub fn transfer(&mut self, id: StreamId, tag: Tag, local: Place, len: usize, remote: Keys) {
+        self.start(id, tag, local, remote, Transfer { staged: None, len, landing: None });
+    }
+
+    /// Starts one through staging memory, unless there is no room.
+    /// It is a read if `fetch` numbers an operation.
+    ///
+    /// # Safety
+    ///
+    /// `local` must be valid for reads now, or as [`Landing::new`] says.
+    pub unsafe fn stage(
+        &mut self,
+        id: StreamId,
+        fetch: u64,
+        local: Side<'_>,
+        len: usize,
+        remote: Keys,
+    ) -> Option<()> {
+        let (block, free) = self.staging.as_mut()?;
+        let offset = free.take(len)?;
+        let (tag, landing) = if fetch == 0 {
+            let room = Side::packed(block.as_ptr().wrapping_add(offset), len);
+            // SAFETY: the free list gave the room, and the caller vouches for the source.
+            unsafe { kernel::copy(room, local, len) };
+            (Tag::Write, None)
+        } else {
+            // SAFETY: the caller's promise.
+            (Tag::Read, Some(unsafe { Landing::new(fetch, local) }))
+        };
+        let place = block.start.place(offset as isize);
+        self.start(id, tag, place, remote, Transfer { staged: Some(offset), len, landing });
+        Some(())
+    }
+
+    fn start(&mut self, id: StreamId, tag: Tag, local: Place, remote: Keys, transfer: Transfer) {
+        let stream = &mut self.streams[id.0 as usize];
+        let (target, len) = (stream.header.target, transfer.len as u64);
+        let command = TransferCommand { tag: tag as u32, stream: id.0, target, local, len, remote };
+        let fill = |mut room: &mut [u8]| wire::put(&mut room, &command);
+        self.channels[stream.channel].ask(&self.board, size_of_val(&command), fill);
+        stream.transfers.push_back(transfer);
+    }
+
+    /// Sends the agent a message that gets no reply.
+    pub fn tell_agent(&mut self, message: &impl Pod) {
+        let channel = self.channel_to(self.board.agent());
+        self.channels[channel].requests.push(bytemuck::bytes_of(message));
+        self.board.wake(self.board.agent());
+    }
+
+    /// Sends the agent a bind or an unbind, and returns its number for [`Outbound::is_bound`].
+    pub fn bind(&mut self, message: &[u8]) -> u64 {
+        let channel = self.channel_to(self.board.agent());
+        self.channels[channel]
+            .ask(&self.board, message.len(), |room| room.copy_from_slice(message));
+        self.binds.0 += 1;
+        self.binds.0
+    }
+
+    pub fn is_bound(&self, number: u64) -> bool {
+        self.binds.1 >= number
+    }
+
+    /// Wakes the service threads of ranks that have batches of ours waiting: all of them if
+    /// `insist`, and otherwise those that have taken none since the last time.
+    pub fn nudge(&mut self, insist: bool) {
+        for Channel { party, requests, awaited, .. } in &mut self.channels {
+            if *awaited > 0
+                && *party != self.board.agent()
+                && if insist { !requests.is_drained() } else { requests.is_stuck() }
+            {
+                self.board.service_bell(*party).ring();
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self) -> bool {
+        let mut worked = false;
+        for index in 0..self.channels.len() {
+            let channel = &self.channels[index];
+            if channel.awaited > 0 || channel.requests.backlog() > 0 {
+                worked |= self.poll_channel(index);
+            }
+        }
+        worked
+    }
+
+    fn poll_channel(&mut self, index: usize) -> bool {
+        let Self { channels, streams, staging, binds, board, .. } = self;
+        let channel = &mut channels[index];
+        let (mut taken, sent) = (0, channel.requests.catch_up());
+        while channel.awaited > 0
+            && let Some(entry) = channel.replies.peek().expect(TRUSTED)
+        {
+            // SAFETY: the producer is a rank of this job or its agent.
+            let mut message = unsafe { entry.bytes() };
+            taken += 1;
+            match Tag::of(message).expect(TRUSTED) {
+                Tag::Reply => {
+                    let header: Header = wire::take(&mut message).expect(TRUSTED);
+                    streams[header.stream as usize].absorb(header, message);
+                }
+                Tag::Bound => binds.1 += 1,
+                tag => {
+                    let Done { stream, .. } = wire::take(&mut message).expect(TRUSTED);
+                    let start =
+                        staging.as_ref().map_or(std::ptr::null(), |(block, _)| block.as_ptr());
+                    let used = streams[stream as usize].finish_transfer(tag == Tag::Done, start);
+                    staging
+                        .iter_mut()
+                        .zip(used)
+                        .for_each(|((_, free), (at, len))| free.give(at, len));
+                }
+            }
+            channel.replies.pop();
+            channel.awaited -= 1;
+        }
+        // The server may be asleep for want of room, but only if more replies are due.
+        if sent || taken > 0 && channel.awaited > 0 {
+            board.wake(channel.party);
+        }
+        sent || taken > 0
+    }
+}

@@ -1,0 +1,150 @@
+//! The barrier that begins every collective, and checks that all ranks are making the same one.
+
+use std::hash::{BuildHasher, Hash};
+
+use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxBuildHasher;
+use transom_core::Rank;
+use transom_core::barrier::Ballot;
+use transom_core::wire::{Arrive, Tag};
+use transom_shm::Meeting;
+
+use super::team::Team;
+use crate::runtime::Wait;
+use crate::{ErrorKind, Result};
+
+/// The collective calls.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Call {
+    Barrier,
+    Broadcast,
+    AllGather,
+    AllReduce,
+    Split,
+    CreateWindow,
+    Fence,
+    FreeWindow,
+    Leave,
+}
+
+const NAMES: [&str; 9] = [
+    "barrier",
+    "broadcast",
+    "all_gather",
+    "all_reduce",
+    "split",
+    "for a new window",
+    "fence",
+    "free",
+    "drop on the group or job",
+];
+
+impl Call {
+    /// The tag of this call with these arguments.
+    #[inline]
+    pub fn tag(self, arguments: impl Hash) -> u64 {
+        (self as u64) << 56 | FxBuildHasher.hash_one(arguments) >> 8
+    }
+}
+
+fn mismatch(ballots: [Ballot; 2]) -> ErrorKind {
+    let name = |ballot: Ballot| *NAMES.get(ballot.tag as usize >> 56).unwrap_or(&"something else");
+    ErrorKind::Mismatch { ranks: ballots.map(Ballot::rank), calls: ballots.map(name) }
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// The number of barriers entered.
+    number: u64,
+    /// The disagreement that ended the group.
+    mismatch: Option<[Ballot; 2]>,
+    /// Whether a barrier was given up, so that this rank is out of step.
+    abandoned: bool,
+}
+
+/// Held for the length of a collective.
+pub(crate) type Turn<'a> = MutexGuard<'a, Progress>;
+
+pub(crate) struct Barrier {
+    pub meeting: Meeting,
+    /// The group's ranks on this node, and this one's place among them.
+    pub seats: Vec<Rank>,
+    pub seat: usize,
+    spans_nodes: bool,
+    progress: Mutex<Progress>,
+}
+
+impl Barrier {
+    pub fn new(team: &Team, meeting: Meeting) -> Self {
+        let seats = team.neighbours();
+        let seat = seats.binary_search(&team.rank).expect("a rank is on its own node");
+        let spans_nodes = seats.len() < team.members.len();
+        Self { meeting, seats, seat, spans_nodes, progress: Mutex::default() }
+    }
+
+    /// The number of barriers entered, unless this rank is out of step.
+    pub fn entered(&self) -> Option<u64> {
+        let progress = self.progress.lock();
+        (!progress.abandoned).then_some(progress.number)
+    }
+
+    /// Enters the next barrier without waiting for it.
+    #[inline]
+    pub fn arrive(&self, team: &Team, tag: u64) -> Result<Turn<'_>> {
+        let why = "another thread is in a collective on this group; give each thread a duplicate";
+        let mut turn = self
+            .progress
+            .try_lock()
+            .ok_or(ErrorKind::Synchronisation { call: "start a collective", why })?;
+        if let Some(ballots) = turn.mismatch {
+            return Err(mismatch(ballots).into());
+        }
+        if turn.abandoned {
+            team.runtime.check_alive(&team.members)?;
+        }
+        turn.number += 1;
+        let number = turn.number;
+        self.meeting.arrive(self.seat, number, tag);
+        if self.meeting.absent(0, number).is_none() {
+            if self.spans_nodes {
+                let vote = self.meeting.vote(number, &self.seats);
+                let arrive = Arrive { tag: Tag::Arrive as u64, group: team.id, number, vote };
+                team.runtime.endpoint.lock().outbound.tell_agent(&arrive);
+            } else {
+                team.runtime.board.notify(self.meeting.watchers());
+            }
+        }
+        Ok(turn)
+    }
+
+    /// Waits until every rank has entered the next barrier, and checks their tags.
+    #[inline]
+    pub fn pass(&self, team: &Team, tag: u64) -> Result<Turn<'_>> {
+        let mut turn = self.arrive(team, tag)?;
+        let (number, mut present) = (turn.number, 0);
+        let mut vote = || {
+            if self.spans_nodes {
+                return self.meeting.verdict(number);
+            }
+            let absent = self.meeting.absent(present, number);
+            present = absent.unwrap_or(0);
+            absent.is_none().then(|| self.meeting.vote(number, &self.seats))
+        };
+        let terms = Wait::on(&team.members).watching(self.meeting.watchers());
+        let vote = vote().map_or_else(|| team.runtime.wait(terms, |_| vote()), Ok);
+        turn.abandoned = vote.is_err();
+        turn.mismatch = vote?.dissent();
+        match turn.mismatch {
+            None => Ok(turn),
+            Some(ballots) => Err(mismatch(ballots).into()),
+        }
+    }
+}
+
+impl Team {
+    /// The members on this node, ascending.
+    pub fn neighbours(&self) -> Vec<Rank> {
+        let ranks = (0..self.members.len() as u32).map(Rank);
+        ranks.filter(|rank| self.runtime.is_near(self.members[rank.index()])).collect()
+    }
+}

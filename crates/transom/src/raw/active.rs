@@ -1,0 +1,202 @@
+//! Active-target synchronisation: fence, and post, start, complete and wait.
+//!
+//! A post sends nothing. It sets a bit at the target, which an origin on the node reads, and for
+//! which a batch from another node waits there. So an epoch costs one message.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use transom_core::Rank;
+use transom_core::wire::{Code, Gate};
+
+use super::epochs::{Access, State, all};
+use super::window::Window;
+use crate::group::Call;
+use crate::runtime::Wait;
+use crate::{Error, ErrorKind, Result};
+
+bitflags::bitflags! {
+    /// What the caller promises at a synchronisation call. The first two are checked.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Assert: u8 {
+        /// No operation of this rank precedes the fence.
+        const NO_PRECEDE = 1;
+        /// No operation follows the fence, so it opens no epoch.
+        const NO_SUCCEED = 2;
+        /// This rank has not stored to its part since the last synchronisation.
+        const NO_STORE = 4;
+        /// Nobody will write to this rank's part before the next synchronisation.
+        const NO_PUT = 8;
+        /// No other rank holds or will ask for a conflicting lock, so none is taken.
+        const NO_CHECK = 16;
+    }
+}
+
+impl Window {
+    /// Collective. Completes every rank's operations since the last fence, and opens the next
+    /// epoch to all ranks.
+    pub fn fence(&self, assert: Assert) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        let continues = epochs.access == Access::Fence && !assert.contains(Assert::NO_PRECEDE);
+        if let Some(why) = epochs.obstacle().filter(|_| !continues).or(self.exposure_obstacle()) {
+            let broken = "it asserts that no operation precedes it, but some do";
+            return Err(
+                self.misuse("fence", if epochs.access == Access::Fence { broken } else { why })
+            );
+        }
+        let drained = self.drain_all(&epochs.targets);
+        for rank in epochs.targets.drain(..) {
+            self.set_state(&self.targets[rank.index()], State::Closed);
+        }
+        epochs.access = Access::None;
+        // After a refusal the others can go on. After a loss they must not think all is well.
+        if !drained.as_ref().is_err_and(Error::is_loss) {
+            self.meet_at_fence().map_err(|error| self.fail(error))?;
+            if !assert.contains(Assert::NO_SUCCEED) {
+                epochs.access = Access::Fence;
+            }
+        }
+        drained
+    }
+
+    #[inline]
+    fn meet_at_fence(&self) -> Result<()> {
+        let meet = || self.group.meet(Call::Fence.tag(self.index)).map(drop);
+        meet()?;
+        if self.runtime.check_races {
+            self.forget_claims();
+            meet()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn exposure_obstacle(&self) -> Option<&'static str> {
+        self.exposed
+            .load(Acquire)
+            .then_some("an exposure epoch from post is open; wait for it first")
+    }
+
+    #[inline]
+    fn check_ranks(&self, ranks: &[Rank]) -> Result<()> {
+        ranks.iter().try_for_each(|&rank| self.target(rank).map(drop))
+    }
+
+    /// Exposes this rank's part to `origins`, for one access epoch each.
+    pub fn post(&self, origins: &[Rank]) -> Result<()> {
+        self.check_ranks(origins)?;
+        let (mut exposed_to, control) = (self.exposed_to.lock(), self.own_control());
+        if let Some(why) = self.exposure_obstacle() {
+            return Err(self.misuse("post", why));
+        }
+        self.exposed.store(true, Release);
+        exposed_to.extend_from_slice(origins);
+        origins.iter().for_each(|&origin| control.post(origin));
+        self.board.notify(control.watchers());
+        Ok(())
+    }
+
+    /// Opens an access epoch to `targets`. It does not wait for their posts; operations do.
+    pub fn start(&self, targets: &[Rank]) -> Result<()> {
+        self.check_ranks(targets)?;
+        let mut epochs = self.epochs.lock();
+        if let Some(why) = epochs.obstacle() {
+            return Err(self.misuse("start", why));
+        }
+        epochs.access = Access::Started;
+        for &rank in targets {
+            let target = &self.targets[rank.index()];
+            if target.state() == State::Closed {
+                self.set_state(target, State::Invited);
+                epochs.targets.push(rank);
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens an invited target, once it has posted if it is on this node.
+    pub(super) fn accept_post(&self, rank: Rank) -> Result<()> {
+        let (target, me) = (&self.targets[rank.index()], self.group.rank());
+        if let Some(control) = &target.control {
+            if !control.is_offered(me) {
+                let terms = Wait::on(self.member(rank)).watching(control.watchers());
+                let settled =
+                    |_: &mut _| (control.is_closed() || control.is_offered(me)).then_some(());
+                self.runtime.wait(terms, settled).map_err(|error| self.fail(error))?;
+                if !control.is_offered(me) {
+                    return Err(self.fail(ErrorKind::Freed { rank }));
+                }
+            }
+            if target.base.is_null() {
+                control.take_offer(me);
+            }
+        } else {
+            self.set_gate(rank, Gate::Posted);
+        }
+        self.set_state(target, State::Active);
+        Ok(())
+    }
+
+    /// Ends the access epoch. This rank's buffers are free on return, and each target has the
+    /// data when its [`Window::wait`] returns.
+    pub fn complete(&self) -> Result<()> {
+        let mut epochs = self.epochs.lock();
+        if epochs.access != Access::Started {
+            return Err(self.misuse("complete", "no access epoch was started"));
+        }
+        epochs.access = Access::None;
+        let told = all(epochs.targets.iter().copied(), |rank| self.tell_complete(rank));
+        // Only the target of a dynamic window can tell whether a put is in range.
+        let settle = |rank| if self.dynamic { self.drain(rank) } else { self.drain_locally(rank) };
+        told.and(all(epochs.targets.drain(..), settle)).and(self.release_own_claims())
+    }
+
+    #[inline]
+    fn tell_complete(&self, rank: Rank) -> Result<()> {
+        let target = &self.targets[rank.index()];
+        let posted = if target.state() == State::Invited { self.accept_post(rank) } else { Ok(()) };
+        self.set_state(target, State::Closed);
+        posted?;
+        match &target.control {
+            Some(control) if !target.base.is_null() => {
+                control.complete(self.group.rank());
+                self.board.notify(control.watchers());
+                self.check_alive(rank)
+            }
+            _ => self.send_control(rank, Code::Complete, 0, 0, &[]),
+        }
+    }
+
+    /// Whether every origin of the exposure epoch has completed. The epoch stays open.
+    pub fn is_exposure_over(&self) -> Result<bool> {
+        let origins = self.exposed_to.lock();
+        if !self.exposed.load(Acquire) {
+            return Err(self.misuse("test", "no exposure epoch was posted"));
+        }
+        self.runtime.progress();
+        let control = self.own_control();
+        let late = origins.iter().filter(|&&origin| control.is_exposed_to(origin));
+        let mut over = true;
+        all(late.copied().inspect(|_| over = false), |origin| self.check_alive(origin))?;
+        Ok(over)
+    }
+
+    /// Ends the exposure epoch if every origin has completed, and returns whether it did.
+    pub fn test(&self) -> Result<bool> {
+        Ok(self.is_exposure_over()? && self.wait().map(|()| true)?)
+    }
+
+    /// Ends the exposure epoch, once every origin has completed.
+    pub fn wait(&self) -> Result<()> {
+        let (mut origins, control) = (self.exposed_to.lock(), self.own_control());
+        if !self.exposed.load(Acquire) {
+            return Err(self.misuse("wait", "no exposure epoch was posted"));
+        }
+        let waited = origins.drain(..).try_for_each(|origin| {
+            let completed = || !control.is_exposed_to(origin);
+            self.await_peers(self.member(origin), [origin], None, completed)
+        });
+        self.forget_claims();
+        self.exposed.store(false, Release);
+        waited
+    }
+}

@@ -1,0 +1,297 @@
+//! Makes and frees windows. Both are collective, and a failure on one rank is a failure on all.
+
+use std::ptr;
+
+use bytemuck::Zeroable;
+use transom_core::Rank;
+use transom_core::races::Ledger;
+use transom_core::wire::{BindWindow, Tag, Unbind};
+use transom_shm::{Control, Exposure, Memory};
+
+use super::Local;
+use super::window::{Description, Holdings, Target, Window};
+use crate::group::Call;
+use crate::memory::{Pointer, Published};
+use crate::{Error, Group, Result};
+
+/// Where a window's memory comes from. All ranks must choose alike, but for the sizes.
+#[derive(Clone, Copy, Debug)]
+pub enum Flavor<'a> {
+    /// This many new, zeroed bytes, which the other ranks on the node can load and store.
+    Allocate(usize),
+    /// The same, with the parts of each node's ranks one after another in rank order.
+    AllocateContiguous(usize),
+    /// The caller's memory, which must be contiguous. Other ranks reach it directly if it is in
+    /// a [`Block`](super::Block), and otherwise through this process.
+    Create(Local<'a>),
+    /// The same, always through this process, so that nothing can reach the memory after even a
+    /// failed free.
+    Lend(Local<'a>),
+    /// None until some is attached.
+    Dynamic,
+}
+
+/// This rank's memory.
+struct Own {
+    base: *mut u8,
+    len: usize,
+    mapped: Option<Pointer>,
+}
+
+impl Own {
+    fn mapped(start: Pointer, len: usize) -> Self {
+        Self { base: start.as_ptr(), len, mapped: Some(start) }
+    }
+
+    fn new(group: &Group, flavor: Flavor<'_>, holdings: &mut Holdings) -> Result<Self> {
+        let heap = &group.runtime().heap;
+        match flavor {
+            Flavor::Allocate(len) => {
+                holdings.blocks.push(heap.allocate(len)?);
+                Ok(Self::mapped(holdings.blocks[0].start.clone(), len))
+            }
+            Flavor::AllocateContiguous(len) => Self::contiguous(group, len, holdings),
+            Flavor::Create(Local { base, layout, .. })
+            | Flavor::Lend(Local { base, layout, .. }) => {
+                let (len, span) = (layout.size(), layout.span());
+                if len > 0 && layout.as_run().is_none() {
+                    return Err(Error::invalid(format!(
+                        "cannot create a window on a section: its {len} bytes are spread over {}; \
+                         create it on the whole array, or attach the section to a dynamic window",
+                        span.len()
+                    )));
+                }
+                let base = base.wrapping_offset(span.start);
+                let shareable = matches!(flavor, Flavor::Create(_));
+                let mapped = heap.find(base, 0..len as isize).filter(|_| shareable);
+                Ok(Self { base, len, mapped })
+            }
+            Flavor::Dynamic => Ok(Self { base: ptr::null_mut(), len: 0, mapped: None }),
+        }
+    }
+
+    /// The node's first rank allocates for all of them.
+    fn contiguous(group: &Group, len: usize, holdings: &mut Holdings) -> Result<Self> {
+        let (team, heap) = (group.team(), &group.runtime().heap);
+        let (lens, near) = (team.gather(len)?, group.neighbours());
+        let sum =
+            |ranks: &[Rank]| ranks.iter().fold(0, |sum, r| lens[r.index()].saturating_add(sum));
+        let block = (near[0] == team.rank).then(|| heap.allocate(sum(near))).transpose();
+        let (block, starts) = team.agree(block, |block| {
+            block.as_ref().map_or(Published::default(), |block| block.start.publish())
+        })?;
+        holdings.blocks.extend(block);
+        let mut start = heap.open(&[starts[near[0].index()]])?.remove(0);
+        start.offset += sum(&near[..near.partition_point(|&rank| rank < team.rank)]);
+        Ok(Self::mapped(start, len))
+    }
+}
+
+impl Window {
+    /// Collective. Makes a window in which displacements at this rank count `unit` bytes.
+    ///
+    /// # Safety
+    ///
+    /// Memory of the caller's must be valid for reads and writes of any bytes, from any thread,
+    /// until the window has been freed.
+    pub unsafe fn new(group: &Group, flavor: Flavor<'_>, unit: usize) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::for_purpose(group, flavor, unit, 0) }
+    }
+
+    /// [`Window::new`], where all ranks must also give the same `purpose`.
+    pub(crate) unsafe fn for_purpose(
+        group: &Group,
+        flavor: Flavor<'_>,
+        unit: usize,
+        purpose: u8,
+    ) -> Result<Self> {
+        let (runtime, team) = (group.runtime(), group.team());
+        let dynamic = matches!(flavor, Flavor::Dynamic);
+        let contiguous = matches!(flavor, Flavor::AllocateContiguous(_));
+        let turn = group.meet(Call::CreateWindow.tag((
+            dynamic,
+            contiguous,
+            purpose,
+            runtime.check_races,
+        )))?;
+        let mut holdings = Holdings::default();
+        let prepared = Own::new(group, flavor, &mut holdings).and_then(|own| {
+            if unit == 0 {
+                return Err(Error::invalid("a window's displacement unit must not be 0"));
+            }
+            let control = runtime.heap.allocate(Control::size(group.size()))?;
+            let description = Description {
+                number: runtime.serial(),
+                mapped: own.mapped.is_some().into(),
+                len: own.len,
+                unit: if dynamic { 1 } else { unit },
+                control: control.start.publish(),
+                memory: own.mapped.as_ref().map_or(Zeroable::zeroed(), Pointer::publish),
+            };
+            holdings.blocks.push(control);
+            Ok((own, description))
+        });
+        let ((own, _), descriptions) = team.agree(prepared, |(_, description)| *description)?;
+        let mut window = Self {
+            targets: Box::default(),
+            counters: runtime.counters.clone(),
+            board: runtime.board.clone(),
+            runtime: runtime.clone(),
+            group: group.clone(),
+            descriptions,
+            index: group.next_window(&turn),
+            dynamic,
+            epochs: Default::default(),
+            exposed_to: Default::default(),
+            exposed: false.into(),
+            probe: Default::default(),
+            name: Default::default(),
+            holdings: None,
+        };
+        // SAFETY: the caller's promise.
+        let opened =
+            window.map_targets(&own, &mut holdings).and_then(|()| unsafe { window.expose(&own) });
+        if let Err(error) = team.agree(opened, |()| ()) {
+            window.withdraw();
+            return Err(error);
+        }
+        window.holdings = Some(holdings);
+        Ok(window)
+    }
+
+    fn own_description(&self) -> &Description {
+        &self.descriptions[self.group.rank().index()]
+    }
+
+    /// This rank's number for the window.
+    pub(super) fn number(&self) -> u32 {
+        self.own_description().number
+    }
+
+    /// Whether other processes reach this rank's part without its help.
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.own_description().mapped != 0
+    }
+
+    fn spans_nodes(&self) -> bool {
+        self.group.neighbours().len() < self.group.size()
+    }
+
+    fn map_targets(&mut self, own: &Own, holdings: &mut Holdings) -> Result<()> {
+        let near = self.group.neighbours();
+        let wanted = near.iter().map(|rank| &self.descriptions[rank.index()]);
+        // A part that is not mapped lists its control block twice, to keep the pairs.
+        let wanted =
+            wanted.flat_map(|d| [d.control, if d.mapped != 0 { d.memory } else { d.control }]);
+        holdings.mappings = self.runtime.heap.open(&wanted.collect::<Vec<_>>())?;
+        let far = |&Description { len, unit, .. }: &Description| Target {
+            direct: 0.into(),
+            unit,
+            base: ptr::null_mut(),
+            len,
+            state: 0.into(),
+            queueing: false.into(),
+            stream: Default::default(),
+            control: None,
+        };
+        self.targets = self.descriptions.iter().map(far).collect();
+        for (rank, [control, memory]) in near.iter().zip(holdings.mappings.as_chunks().0) {
+            let target = &mut self.targets[rank.index()];
+            target.control =
+                Control::at(&control.mapping.segment, control.offset, self.group.size());
+            if *rank == self.group.rank() {
+                target.base = own.base;
+            } else if self.descriptions[rank.index()].mapped != 0 {
+                target.base = memory.as_ptr();
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the agent and the inbox serve this rank's part.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Window::new`].
+    unsafe fn expose(&self, own: &Own) -> Result<()> {
+        let &Description { number, mapped, control, memory, .. } = self.own_description();
+        if mapped == 0 {
+            let memory = match self.dynamic {
+                true => Memory::Attached(Default::default()),
+                false => Memory::Range { base: own.base, len: own.len },
+            };
+            // SAFETY: the caller vouches for the memory until `withdraw` drops the exposure.
+            let exposure = unsafe { Exposure::new(self.own_control().clone(), memory) };
+            self.runtime.endpoint.lock().inbox.exposures.insert(number, exposure);
+        }
+        if self.runtime.check_races {
+            self.runtime.endpoint.lock().inbox.mailbox.ledgers.insert(number, Ledger::default());
+        }
+        if mapped == 0 || self.runtime.check_races {
+            self.runtime.start_service()?;
+        }
+        if !self.spans_nodes() {
+            return Ok(());
+        }
+        self.runtime.bind(bytemuck::bytes_of(&BindWindow {
+            tag: Tag::BindWindow as u32,
+            window: number,
+            members: self.group.size() as u32,
+            mapped,
+            control: control.place,
+            memory: memory.place,
+            len: own.len as u64,
+        }))
+    }
+
+    /// Undoes [`Window::expose`], and closes the window's streams.
+    fn withdraw(&mut self) {
+        let (number, probe) = (self.number(), self.probe.get_mut().take());
+        let mut endpoint = self.runtime.endpoint.lock();
+        endpoint.inbox.exposures.remove(&number);
+        endpoint.inbox.mailbox.ledgers.remove(&number);
+        let streams = self.targets.iter().filter_map(|target| target.stream.get().copied());
+        streams
+            .chain(probe.map(|probe| probe.1))
+            .for_each(|stream| endpoint.outbound.close(stream));
+        drop(endpoint);
+        if self.spans_nodes() {
+            let unbind = Unbind { tag: Tag::UnbindWindow as u64, id: number.into() };
+            // Fails only if the agent is gone, and then it serves nothing.
+            let _ = self.runtime.bind(bytemuck::bytes_of(&unbind));
+        }
+    }
+
+    /// Collective. Completes this rank's operations and releases the window, once every rank
+    /// has called it. Until then other ranks can still use this rank's part.
+    ///
+    /// Epochs that are still open are ended first; [`Window::check_idle`] tells if there are any.
+    pub fn free(mut self) -> Result<()> {
+        self.release()
+    }
+
+    fn release(&mut self) -> Result<()> {
+        let Some(holdings) = self.holdings.take() else { return Ok(()) };
+        if std::thread::panicking() {
+            // Waiting for ranks that know nothing of the panic could take for ever.
+            self.runtime.leave(false);
+        }
+        let finished = self.end_epochs();
+        self.own_control().close();
+        self.board.notify(self.own_control().watchers());
+        let met = self.group.meet(Call::FreeWindow.tag(self.index)).map(drop);
+        self.withdraw();
+        if met.is_err() {
+            self.runtime.quarantine.lock().push(Box::new(holdings));
+        }
+        met.map_err(|error| self.fail(error)).and(finished)
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        // Any other rank that is alive gets the same error.
+        let _ = self.release();
+    }
+}

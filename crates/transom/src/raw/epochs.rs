@@ -1,0 +1,154 @@
+//! Which epochs are open, and to whom.
+//!
+//! Most epochs open to a target at the first operation on it, so their cost grows with the
+//! targets that are used and not with the group.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use transom_core::Rank;
+use transom_core::wire::Gate;
+
+use super::window::{Target, Window};
+use crate::{ErrorKind, Result};
+
+/// Where this rank stands with one target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum State {
+    Closed,
+    /// In the group of a start, and not yet known to have posted.
+    Invited,
+    /// A thread is waiting for its lock.
+    Locking,
+    /// Open by a fence or a start. Operations are allowed from here on.
+    Active,
+    /// In a passive-target epoch for which the caller asserted that no lock is needed.
+    Unchecked,
+    Shared,
+    Exclusive,
+}
+
+/// The kind of access epoch that is open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Access {
+    #[default]
+    None,
+    Fence,
+    Started,
+    /// This many single locks.
+    Locks(usize),
+    /// Each target opens in this state.
+    LockAll(State),
+}
+
+#[derive(Default)]
+pub(super) struct Epochs {
+    pub access: Access,
+    /// The targets that the epoch has opened or invited, unless it is of single locks.
+    pub targets: Vec<Rank>,
+}
+
+impl Epochs {
+    /// Why no other kind of access epoch can begin, if so. A fence that no operation has
+    /// followed does not count.
+    #[inline]
+    pub fn obstacle(&self) -> Option<&'static str> {
+        match self.access {
+            Access::None => None,
+            Access::Fence if self.targets.is_empty() => None,
+            Access::Fence => Some("operations since the last fence are unfinished; fence first"),
+            Access::Started => Some("an access epoch from start is open; complete it first"),
+            Access::Locks(_) => Some("a lock is held; unlock it first"),
+            Access::LockAll(_) => Some("a lock-all epoch is open; end it first"),
+        }
+    }
+}
+
+impl Target {
+    #[inline(always)]
+    pub fn state(&self) -> State {
+        match self.state.load(Acquire) {
+            0 => State::Closed,
+            1 => State::Invited,
+            2 => State::Locking,
+            3 => State::Active,
+            4 => State::Unchecked,
+            5 => State::Shared,
+            _ => State::Exclusive,
+        }
+    }
+}
+
+impl Window {
+    #[inline]
+    pub(super) fn set_state(&self, target: &Target, state: State) {
+        let direct = state >= State::Active && !target.base.is_null() && !self.runtime.check_races;
+        target.direct.store(if direct { target.len + 1 } else { 0 }, Release);
+        target.state.store(state as u8, Release);
+    }
+
+    /// Makes the next batch to a target on another node wait there for `gate`.
+    pub(super) fn set_gate(&self, rank: Rank, gate: Gate) {
+        let (stream, locks) = (self.stream(rank), gate != Gate::Posted);
+        self.targets[rank.index()].queueing.store(locks, Relaxed);
+        self.runtime.endpoint.lock().outbound.set_gate(stream, gate);
+    }
+
+    /// Opens the present epoch to a target, if it covers it.
+    #[inline]
+    pub(super) fn open(&self, rank: Rank) -> Result<()> {
+        if self.targets[rank.index()].state() >= State::Active {
+            Ok(())
+        } else {
+            self.open_now(rank)
+        }
+    }
+
+    fn open_now(&self, rank: Rank) -> Result<()> {
+        let (target, mut epochs) = (&self.targets[rank.index()], self.epochs.lock());
+        let state = match (target.state(), epochs.access) {
+            (state, _) if state >= State::Active => return Ok(()),
+            (State::Invited, _) => return self.accept_post(rank),
+            (State::Closed, Access::Fence) => State::Active,
+            (State::Closed, Access::LockAll(state)) => state,
+            _ => return Err(self.fail(ErrorKind::NoEpoch { target: rank })),
+        };
+        if state == State::Shared {
+            self.set_gate(rank, Gate::SharedLate);
+        }
+        epochs.targets.push(rank);
+        self.set_state(target, state);
+        Ok(())
+    }
+
+    /// Fails if an epoch is open, in which MPI does not let a window be freed.
+    pub fn check_idle(&self) -> Result<()> {
+        let obstacle = self.epochs.lock().obstacle().or(self.exposure_obstacle());
+        obstacle.map_or(Ok(()), |why| Err(self.misuse("free the window", why)))
+    }
+
+    /// Ends whatever access epoch is open, and completes everything that this rank has sent.
+    pub(super) fn end_epochs(&self) -> Result<()> {
+        let access = self.epochs.lock().access;
+        let locked = |&rank: &Rank| self.targets[rank.index()].state() > State::Active;
+        let ended = match access {
+            Access::None | Access::Fence => Ok(()),
+            Access::Started => self.complete(),
+            Access::Locks(_) => all(self.group.ranks().filter(locked), |rank| self.unlock(rank)),
+            Access::LockAll(_) => self.unlock_all(),
+        };
+        ended.and(all(self.group.ranks(), |rank| self.drain(rank)))
+    }
+}
+
+/// Runs `step` for every rank, even after one has failed, and returns the first failure.
+#[inline]
+pub(super) fn all(
+    ranks: impl IntoIterator<Item = Rank>,
+    mut step: impl FnMut(Rank) -> Result<()>,
+) -> Result<()> {
+    let mut outcome = Ok(());
+    for rank in ranks {
+        outcome = outcome.and(step(rank));
+    }
+    outcome
+}

@@ -1,0 +1,224 @@
+//! Sends an operation to memory that this process cannot reach: as RDMA transfers where its
+//! runs at the target are long, and otherwise as records in batches.
+
+use transom_core::wire::{Code, Record, Shape, Tag};
+use transom_core::{Layout, Path, Rank};
+
+use super::access::Operation;
+use super::window::Window;
+use super::{Remote, Ticket};
+use crate::endpoint::{Endpoint, Entry, Landing, StreamId};
+use crate::runtime::Wait;
+use crate::{Error, Result};
+
+/// The shortest run that is worth a transfer of its own on an RDMA fabric, and over TCP.
+const RDMA_RUN: usize = 2 << 10;
+const TCP_RUN: usize = 16 << 10;
+/// The least that is worth a transfer when a round trip for a lock or a post must come first.
+const GATED_RUN: usize = 64 << 10;
+
+/// The size of a rank's staging memory, and of the pieces that pass through it.
+const STAGING: usize = 2 << 20;
+const STAGED_PIECE: usize = 256 << 10;
+
+fn mean_run(layout: Layout<'_>) -> usize {
+    layout.size() / layout.run_count().max(1)
+}
+
+impl Window {
+    /// Runs `send` once the stream to `rank` can take more.
+    #[inline(always)]
+    fn on_stream<T>(
+        &self,
+        rank: Rank,
+        send: impl FnOnce(&mut Endpoint, StreamId) -> T,
+    ) -> Result<T> {
+        let stream = self.stream(rank);
+        let sent =
+            self.runtime.when_ready(stream, self.needs(rank), |endpoint| send(endpoint, stream));
+        sent.map_err(|error| self.fail(self.runtime.abandon(stream, error)))
+    }
+
+    /// Sends a record that touches no window memory, behind everything sent to `rank` so far.
+    pub(super) fn send_control(
+        &self,
+        rank: Rank,
+        code: Code,
+        op: u8,
+        offset: u64,
+        payload: &[u8],
+    ) -> Result<()> {
+        self.on_stream(rank, |endpoint, stream| {
+            endpoint.outbound.push_control(stream, code, op, offset, payload);
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The operation's buffers must be valid, as the public calls say.
+    #[inline(always)]
+    pub(super) unsafe fn send(
+        &self,
+        operation: &Operation<'_>,
+        at: &Remote<'_>,
+        offset: usize,
+    ) -> Result<(Path, Ticket)> {
+        let near = self.targets[at.rank.index()].control.is_some();
+        let rdma =
+            !near && self.runtime.rdma[self.runtime.node_of(self.member(at.rank)[0]).index()];
+        if !near && !operation.code.is_atomic() && self.suits_transfers(at, rdma) {
+            // SAFETY: the caller's promise.
+            let (path, ticket) = unsafe { self.transfer(operation, at, offset)? };
+            return Ok((if rdma { path } else { Path::Tcp }, ticket));
+        }
+        // SAFETY: the caller's promise.
+        let ticket = unsafe { self.batch(operation, at, offset)? };
+        Ok((
+            if near {
+                Path::Inbox
+            } else if rdma {
+                Path::RdmaBatch
+            } else {
+                Path::Tcp
+            },
+            ticket,
+        ))
+    }
+
+    #[inline]
+    fn suits_transfers(&self, at: &Remote<'_>, rdma: bool) -> bool {
+        let (least, size) = (if rdma { RDMA_RUN } else { TCP_RUN }, at.layout.size());
+        let lone = rdma && at.layout.as_run().is_some();
+        let long = size >= least && mean_run(at.layout) >= least;
+        if !(lone || long) || self.descriptions[at.rank.index()].mapped == 0 {
+            return false;
+        }
+        let (stream, mut endpoint) = (self.stream(at.rank), self.runtime.endpoint.lock());
+        let stream = endpoint.outbound.stream(stream);
+        // A short one with nothing to share a batch with is quicker without the target's CPU.
+        if stream.is_admitted() { long || stream.is_idle() } else { long && size >= GATED_RUN }
+    }
+
+    #[inline(always)]
+    unsafe fn batch(
+        &self,
+        operation: &Operation<'_>,
+        at: &Remote<'_>,
+        offset: usize,
+    ) -> Result<Ticket> {
+        let &Operation { code, op, scalar, data, result, len, .. } = operation;
+        let (offset, plan) = match at.layout.as_run() {
+            Some(start) => (offset.wrapping_add_signed(start), None),
+            None => (offset, at.layout.parts()),
+        };
+        let (mut skip, mut fetch) = (0, 0);
+        loop {
+            let sent = self.on_stream(at.rank, |Endpoint { outbound, .. }, stream| {
+                let piece = outbound.max_payload(stream).min(len - skip);
+                let shape = match plan {
+                    Some((plan, count)) => Some((outbound.plan_number(stream, plan)?, count)),
+                    None => (piece < len).then_some((Shape::BYTES, len)),
+                };
+                if code.fetches() && fetch == 0 {
+                    fetch = outbound.stream(stream).begin_fetch();
+                }
+                let entry = Entry {
+                    code,
+                    record: Record {
+                        op: op as u8,
+                        scalar: scalar as u8,
+                        ..Record::new(code, offset as u64, piece)
+                    },
+                    shape: shape.map(|(plan, count)| Shape {
+                        plan,
+                        count: count as u64,
+                        skip: skip as u64,
+                    }),
+                    payload: data.side(skip),
+                    // SAFETY: the caller vouches for the result's buffer.
+                    landing: code
+                        .fetches()
+                        .then(|| unsafe { Landing::new(fetch, result.side(skip)) }),
+                };
+                // SAFETY: the caller vouches for the data.
+                unsafe { outbound.push(stream, entry, false) };
+                skip += piece;
+                Ok(outbound.stream(stream).ticket(fetch))
+            })?;
+            if skip == len || sent.is_err() {
+                return sent.map_err(|error: Error| self.fail(error));
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn transfer(
+        &self,
+        operation: &Operation<'_>,
+        at: &Remote<'_>,
+        offset: usize,
+    ) -> Result<(Path, Ticket)> {
+        let (&Operation { code, data: local, len, .. }, rank) = (operation, at.rank);
+        let (stream, reads) = (self.stream(rank), code == Code::Get);
+        let (admitted, fetch) = {
+            let mut endpoint = self.runtime.endpoint.lock();
+            let stream = endpoint.outbound.stream(stream);
+            (stream.is_admitted(), if reads { stream.begin_fetch() } else { 0 })
+        };
+        if !admitted {
+            self.drain(rank)?;
+        }
+        // A short buffer that must be free on return is quicker to copy than to wait for.
+        let in_place = (reads || local.lasting || len >= RDMA_RUN)
+            && (local.layout.as_run().is_some() || mean_run(local.layout) >= RDMA_RUN);
+        let registered =
+            in_place.then(|| self.runtime.heap.find(local.base, local.layout.span())).flatten();
+        if registered.is_none() && !self.runtime.endpoint.lock().outbound.has_staging() {
+            let block = self.runtime.heap.allocate(STAGING).map_err(|error| self.fail(error))?;
+            self.runtime.endpoint.lock().outbound.offer_staging(block);
+        }
+        let memory = self.descriptions[rank.index()].memory;
+        let (mut skip, mut ticket) = (0, Ticket::DONE);
+        while skip < len {
+            let (start, run) = at.layout.runs(skip).run();
+            let start = memory.place.offset.wrapping_add(offset.wrapping_add_signed(start) as u64);
+            let (remote, run) = (memory.keys.map(|key| key.offset(start)), run.min(len - skip));
+            let sent = self.on_stream(rank, |Endpoint { outbound, .. }, stream| {
+                let piece = if let Some(registered) = &registered {
+                    let (start, local_run) = local.layout.runs(skip).run();
+                    let tag = if reads { Tag::Read } else { Tag::Write };
+                    outbound.transfer(
+                        stream,
+                        tag,
+                        registered.place(start),
+                        run.min(local_run),
+                        remote,
+                    );
+                    run.min(local_run)
+                } else {
+                    let (piece, side) = (run.min(STAGED_PIECE), local.side(skip));
+                    // SAFETY: the caller's promise.
+                    unsafe { outbound.stage(stream, fetch, side, piece, remote)? };
+                    piece
+                };
+                Some((piece, outbound.stream(stream).ticket(fetch)))
+            })?;
+            match sent {
+                Some((piece, latest)) => (skip, ticket) = (skip + piece, latest),
+                None => self.await_staging(stream)?,
+            }
+        }
+        if registered.is_some() && !reads && !local.lasting {
+            self.drain_locally(rank)?;
+        }
+        Ok((if registered.is_some() { Path::Rdma } else { Path::RdmaStaged }, ticket))
+    }
+
+    /// Waits for room in the staging memory. The agent ends every transfer, so it will come.
+    fn await_staging(&self, stream: StreamId) -> Result<()> {
+        let room =
+            |endpoint: &mut Endpoint| endpoint.outbound.can_stage(STAGED_PIECE).then_some(());
+        let waited = self.runtime.wait(Wait::on(&[]), room);
+        waited.map_err(|error| self.fail(self.runtime.abandon(stream, error)))
+    }
+}

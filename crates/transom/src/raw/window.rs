@@ -1,0 +1,201 @@
+//! What a rank knows of a window and of each rank's part in it.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use bytemuck::{Pod, Zeroable};
+use parking_lot::Mutex;
+use transom_core::Rank;
+use transom_core::wire::{Fault, FaultCode};
+use transom_shm::{Board, Control, Counters};
+
+use super::epochs::Epochs;
+use crate::endpoint::StreamId;
+use crate::memory::{Block, Pointer, Published};
+use crate::runtime::Runtime;
+use crate::{Error, ErrorKind, Group, Loss, Result};
+
+/// What each rank tells the others about its part.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Description {
+    /// The owner's number for the window.
+    pub number: u32,
+    /// Not 0 if others can reach the memory, at `memory`.
+    pub mapped: u32,
+    pub len: usize,
+    pub unit: usize,
+    pub control: Published,
+    pub memory: Published,
+}
+
+/// One rank's part, as this rank reaches it.
+pub(super) struct Target {
+    /// One more than `len` while an epoch lets this rank use `base`, and otherwise 0: so one
+    /// comparison checks the range, the epoch and the path.
+    pub direct: AtomicUsize,
+    pub unit: usize,
+    /// Null unless this process can load and store the memory.
+    pub base: *mut u8,
+    pub len: usize,
+    /// A [`State`](super::epochs::State).
+    pub state: AtomicU8,
+    /// Whether a lock on another node may not have been granted yet.
+    pub queueing: AtomicBool,
+    pub stream: OnceLock<StreamId>,
+    /// Present if the rank is on this node.
+    pub control: Option<Control>,
+}
+
+// SAFETY: `base` is memory that other processes use at will; threads make no difference.
+unsafe impl Send for Target {}
+// SAFETY: as above.
+unsafe impl Sync for Target {}
+
+/// What [`Window::part`] tells of one rank.
+#[derive(Clone, Copy, Debug)]
+pub struct Part {
+    /// Its memory, if this process can load and store it, and otherwise null.
+    pub base: *mut u8,
+    /// Its size in bytes.
+    pub size: usize,
+    /// Its displacement unit in bytes.
+    pub unit: usize,
+}
+
+/// The shared memory that a window uses.
+#[derive(Default)]
+pub(super) struct Holdings {
+    pub blocks: Vec<Block>,
+    pub mappings: Vec<Pointer>,
+}
+
+/// A window with epochs that are checked at run time. Any thread may use it.
+///
+/// Dropping it is the same collective call as [`Window::free`].
+pub struct Window {
+    pub(super) targets: Box<[Target]>,
+    /// Copies of the runtime's, to save the direct path some loads.
+    pub(super) counters: Counters,
+    pub(super) board: Board,
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) group: Group,
+    pub(super) descriptions: Vec<Description>,
+    /// Its position among the group's windows.
+    pub(super) index: u32,
+    pub(super) dynamic: bool,
+    pub(super) epochs: Mutex<Epochs>,
+    /// The origins of the exposure epoch, and whether one is open.
+    pub(super) exposed_to: Mutex<Vec<Rank>>,
+    pub(super) exposed: AtomicBool,
+    /// An unanswered question to a rank, on a stream of its own.
+    pub(super) probe: Mutex<Option<(Rank, StreamId)>>,
+    pub(super) name: Mutex<Option<String>>,
+    /// `None` once freed.
+    pub(super) holdings: Option<Holdings>,
+}
+
+impl Window {
+    /// The window's group.
+    #[inline]
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// The name in errors. Until one is set it is `#` and the window's position in its group.
+    pub fn name(&self) -> String {
+        self.name.lock().clone().unwrap_or_else(|| format!("#{}", self.index))
+    }
+
+    /// Names the window on this rank.
+    pub fn set_name(&self, name: &str) {
+        *self.name.lock() = Some(name.into());
+    }
+
+    /// One rank's part. That of a dynamic window has no base and no size.
+    #[inline]
+    pub fn part(&self, rank: Rank) -> Result<Part> {
+        let &Target { base, len, unit, .. } = self.target(rank)?;
+        Ok(Part { base, size: len, unit })
+    }
+
+    /// This rank's part.
+    #[inline]
+    pub fn own_part(&self) -> Part {
+        let &Target { base, len, unit, .. } = &self.targets[self.group.rank().index()];
+        Part { base, size: len, unit }
+    }
+
+    #[inline]
+    pub(super) fn target(&self, rank: Rank) -> Result<&Target> {
+        let missing = || self.fail(ErrorKind::NoSuchRank { rank, size: self.targets.len() });
+        self.targets.get(rank.index()).ok_or_else(missing)
+    }
+
+    /// This rank's control block.
+    #[inline]
+    pub(super) fn own_control(&self) -> &Control {
+        let own = &self.targets[self.group.rank().index()];
+        own.control.as_ref().expect("a rank is on its own node")
+    }
+
+    /// Every member, as ranks of the job.
+    #[inline]
+    pub(super) fn members(&self) -> &[Rank] {
+        &self.group.team().members
+    }
+
+    /// One member, as a list of ranks of the job.
+    #[inline]
+    pub(super) fn member(&self, rank: Rank) -> &[Rank] {
+        std::slice::from_ref(&self.members()[rank.index()])
+    }
+
+    /// The stream to a target.
+    #[inline]
+    pub(super) fn stream(&self, rank: Rank) -> StreamId {
+        *self.targets[rank.index()].stream.get_or_init(|| self.new_stream(rank))
+    }
+
+    pub(super) fn new_stream(&self, rank: Rank) -> StreamId {
+        let (target, number) = (self.member(rank)[0], self.descriptions[rank.index()].number);
+        self.runtime.endpoint.lock().outbound.open(target, number, self.group.rank(), rank)
+    }
+
+    /// An error that says where it happened.
+    #[cold]
+    pub fn fail(&self, error: impl Into<Error>) -> Error {
+        error.into().on(self.group.rank(), self.name())
+    }
+
+    /// The error for a synchronisation call that does not fit.
+    #[cold]
+    pub(super) fn misuse(&self, call: &'static str, why: &'static str) -> Error {
+        self.fail(ErrorKind::Synchronisation { call, why })
+    }
+
+    /// The error for what `target` refused.
+    #[cold]
+    pub(super) fn refusal(&self, target: Rank, fault: Fault) -> Error {
+        let Fault { rank, offset, len, .. } = fault;
+        self.fail(match FaultCode::parse(fault.code) {
+            Ok(FaultCode::Range) => ErrorKind::NotAttached { target, address: offset, len },
+            Ok(FaultCode::Race) => {
+                let rival = self.members().iter().position(|&member| member == rank);
+                let origins = [rival.map_or(rank, |rival| Rank(rival as u32)), self.group.rank()];
+                ErrorKind::Race { origins, target, bytes: offset..offset + len }
+            }
+            Ok(FaultCode::Lost) => {
+                ErrorKind::PeerLost { rank, loss: self.board.loss(rank).unwrap_or(Loss::Exited) }
+            }
+            Ok(FaultCode::Freed) | Err(_) => ErrorKind::Freed { rank: target },
+        })
+    }
+}
+
+impl fmt::Debug for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Window").field("name", &self.name()).field("group", &self.group).finish()
+    }
+}
