@@ -1,6 +1,7 @@
 //! The `transom` command. Each subcommand has a module with its `Args` and its `main`.
 
 mod agent;
+mod bench;
 mod keygen;
 mod run;
 
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Command {
     /// Start a job's ranks on this machine
     Run(run::Args),
+    /// Time sixteen one-sided workloads; start it under `transom run`
+    Bench(bench::Args),
     /// Serve this node's jobs
     Agent(Box<agent::Args>),
     /// Make the key by which a cluster's agents know each other
@@ -23,6 +26,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::main(args),
+        Command::Bench(args) => bench::main(args),
         Command::Agent(args) => agent::main(*args),
         Command::Keygen(args) => keygen::main(args),
     };
