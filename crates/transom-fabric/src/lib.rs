@@ -6,13 +6,16 @@
 mod error;
 mod exposed;
 mod fabric;
+#[cfg(feature = "ofi")]
+mod ofi;
 mod port;
-#[cfg(feature = "verbs")]
+#[cfg(any(feature = "ofi", feature = "verbs"))]
 mod queued;
 mod rail;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod tcp;
+mod timer;
 #[cfg(feature = "verbs")]
 mod verbs;
 

@@ -104,6 +104,11 @@ impl fmt::Display for Port {
 }
 
 impl Port {
+    /// Whether `name` is its device's or its own, in any letter case.
+    pub fn is_named(&self, name: &str) -> bool {
+        [&self.device, &self.to_string()].iter().any(|known| known.eq_ignore_ascii_case(name))
+    }
+
     /// The port's counters of errors, drops and retries as they stand now, by the kernel's names.
     pub fn error_counters(&self) -> Vec<(String, u64)> {
         ["counters", "hw_counters"]

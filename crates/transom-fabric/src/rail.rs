@@ -1,10 +1,12 @@
 //! Finding the devices of this node.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
+use std::{fmt, fs};
 
 use transom_core::NodeId;
 
+#[cfg(feature = "ofi")]
+use crate::ofi;
 #[cfg(feature = "verbs")]
 use crate::verbs;
 use crate::{Fabric, FabricError, Port, Route, port, tcp};
@@ -38,9 +40,17 @@ impl Kind {
     pub fn is_built(self) -> bool {
         match self {
             Self::Verbs => cfg!(feature = "verbs"),
-            Self::Ofi => false,
+            Self::Ofi => cfg!(feature = "ofi"),
             Self::Tcp => true,
         }
+    }
+
+    /// Whether this node has a device that the fabric might drive. This is quick, whereas the
+    /// first [`discover`] of [`Kind::Ofi`] loads libfabric, which is not.
+    pub fn has_devices(self) -> bool {
+        let has_slingshot =
+            || fs::read_dir("/sys/class/cxi").is_ok_and(|mut it| it.next().is_some());
+        self != Self::Tcp && (!port::ports().is_empty() || (self == Self::Ofi && has_slingshot()))
     }
 
     fn not_built(self) -> FabricError {
@@ -69,6 +79,8 @@ pub struct Settings {
     pub address: IpAddr,
     /// The RDMA devices to use, as `mlx5_0` or, for one port, `mlx5_0:1`. Empty means all.
     pub devices: Vec<String>,
+    /// The libfabric provider, such as `efa` or `tcp`, in place of the best one.
+    pub provider: Option<String>,
     /// The entry of each port's GID table to send from, in place of the best one.
     pub gid_index: Option<u8>,
     /// The InfiniBand partition, in place of the first of which the port is a full member.
@@ -86,12 +98,24 @@ impl Default for Settings {
         Self {
             address: Ipv4Addr::LOCALHOST.into(),
             devices: Vec::new(),
+            provider: None,
             gid_index: None,
             partition_key: None,
             service_level: 0,
             traffic_class: 0,
             ack_timeout: 16,
         }
+    }
+}
+
+#[cfg(any(feature = "ofi", feature = "verbs"))]
+impl Settings {
+    /// Whether the operator allows this device, which may be an RDMA port's.
+    pub(crate) fn selects(&self, device: &str, port: Option<&Port>) -> bool {
+        let names = |name: &String| {
+            device.eq_ignore_ascii_case(name) || port.is_some_and(|port| port.is_named(name))
+        };
+        self.devices.is_empty() || self.devices.iter().any(names)
     }
 }
 
@@ -127,6 +151,8 @@ impl Rail {
             Self { kind: Kind::Verbs, port: Some(port), settings, .. } => {
                 Box::new(verbs::Verbs::open(port, settings)?)
             }
+            #[cfg(feature = "ofi")]
+            Self { kind: Kind::Ofi, .. } => Box::new(ofi::Ofi::open(self)?),
             Self { kind: Kind::Tcp, settings, .. } => {
                 Box::new(tcp::Tcp::open(settings.address, node)?)
             }
@@ -141,6 +167,8 @@ pub fn discover(kind: Kind, settings: &Settings) -> Result<Vec<Rail>, FabricErro
     match kind {
         #[cfg(feature = "verbs")]
         Kind::Verbs => verbs::discover(settings),
+        #[cfg(feature = "ofi")]
+        Kind::Ofi => ofi::discover(settings),
         Kind::Tcp => tcp::discover(settings),
         #[allow(unreachable_patterns, reason = "only a build with every feature has every kind")]
         kind => Err(kind.not_built()),

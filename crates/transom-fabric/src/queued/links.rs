@@ -60,8 +60,8 @@ impl<L: Link> Links<L> {
         Some(&mut self.entries.get_mut(&peer)?.link)
     }
 
-    pub fn peers(&self) -> impl Iterator<Item = NodeId> {
-        self.entries.keys().copied()
+    pub fn iter(&self) -> impl Iterator<Item = (NodeId, &L)> {
+        self.entries.iter().map(|(&peer, entry)| (peer, &entry.link))
     }
 
     /// Acts on a link unless it is gone. An error fails the link.

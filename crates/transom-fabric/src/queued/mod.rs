@@ -8,6 +8,8 @@ use std::{fs, io};
 use rustix::process::{Resource, getrlimit};
 
 pub(crate) use self::links::{Link, Links};
+#[cfg(feature = "ofi")]
+pub(crate) use self::mailbox::SLOT;
 pub(crate) use self::mailbox::{Mailbox, SLOTS};
 use crate::FabricError;
 

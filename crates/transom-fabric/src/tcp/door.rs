@@ -6,15 +6,15 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::outcome;
 use super::wire::Greeting;
+use crate::timer::Timer;
 
 /// How long a connection may stay silent.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -54,7 +54,7 @@ pub(super) struct Door {
     listener: TcpListener,
     pub address: SocketAddr,
     /// Fires at the oldest stranger's deadline.
-    timer: OwnedFd,
+    timer: Timer,
     strangers: VecDeque<Stranger>,
 }
 
@@ -67,9 +67,8 @@ impl Door {
         listener.set_nonblocking(true)?;
         // Every other node may dial at once. The kernel lowers this to its own limit.
         rustix::net::listen(&listener, i32::MAX)?;
-        let timer = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
+        let timer = Timer::new(&epoll, DOOR)?;
         epoll::add(&epoll, &listener, EventData::new_u64(DOOR), LISTEN)?;
-        epoll::add(&epoll, &timer, EventData::new_u64(DOOR), EventFlags::IN)?;
         Ok(Self { address: listener.local_addr()?, listener, timer, strangers: VecDeque::new() })
     }
 
@@ -106,11 +105,7 @@ impl Door {
         for oldest in self.strangers.drain(..excess) {
             turn_away(&oldest.socket, "too many connections are silent");
         }
-        // Setting the timer also clears it, and zero stops it.
-        let wait = self.strangers.front().map_or(Duration::ZERO, |oldest| oldest.deadline - now);
-        let it_value = Timespec::try_from(wait).map_err(io::Error::other)?;
-        let once = Itimerspec { it_interval: Timespec::default(), it_value };
-        time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)?;
+        self.timer.set(self.strangers.front().map(|oldest| oldest.deadline - now))?;
         accepted
     }
 

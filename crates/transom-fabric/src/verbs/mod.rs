@@ -36,9 +36,6 @@ const ASYNC_EVENTS: u64 = 1;
 
 pub(crate) fn discover(settings: &Settings) -> Result<Vec<Rail>, FabricError> {
     let ports = crate::ports();
-    let is_named = |port: &Port, name: &str| {
-        [&port.device, &port.to_string()].iter().any(|known| known.eq_ignore_ascii_case(name))
-    };
     let why = match settings {
         Settings { service_level: level @ 16.., .. } => {
             Some(format!("service level {level} is not from 0 to 15"))
@@ -48,7 +45,7 @@ pub(crate) fn discover(settings: &Settings) -> Result<Vec<Rail>, FabricError> {
         }
         _ if ports.is_empty() => Some("this node has no RDMA device; load its driver".into()),
         Settings { devices, .. } => {
-            let unknown = devices.iter().find(|name| !ports.iter().any(|p| is_named(p, name)));
+            let unknown = devices.iter().find(|name| !ports.iter().any(|p| p.is_named(name)));
             unknown
                 .map(|name| format!("no device is named {name:?}; {}", crate::port::listed(&ports)))
         }
@@ -57,12 +54,7 @@ pub(crate) fn discover(settings: &Settings) -> Result<Vec<Rail>, FabricError> {
         return Err(Kind::Verbs.unavailable(why));
     }
     let (mut rails, mut problems) = (Vec::new(), Vec::new());
-    for port in ports {
-        if !settings.devices.is_empty()
-            && !settings.devices.iter().any(|name| is_named(&port, name))
-        {
-            continue;
-        }
+    for port in ports.into_iter().filter(|port| settings.selects(&port.device, Some(port))) {
         match open_port(&port, settings) {
             Ok((_, Local { route, .. })) => rails.push(Rail {
                 port: Some(port.clone()),
@@ -164,7 +156,7 @@ impl Verbs {
     }
 
     fn fail_all(&mut self, why: &str) {
-        for peer in self.links.peers().collect::<Vec<_>>() {
+        for peer in self.links.iter().map(|(peer, _)| peer).collect::<Vec<_>>() {
             self.fail(peer, why);
         }
     }

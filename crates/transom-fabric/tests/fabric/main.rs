@@ -3,7 +3,8 @@
 #[macro_use]
 mod conformance;
 mod net;
-#[cfg(feature = "verbs")]
+#[cfg(feature = "ofi")]
+mod ofi;
 mod rdma;
 #[cfg(feature = "sim")]
 mod sim;

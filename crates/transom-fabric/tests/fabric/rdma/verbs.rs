@@ -1,5 +1,6 @@
 //! Verbs on the lab's three Soft-RoCE devices.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,29 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use transom_fabric::{FabricError, GidType, Kind, Rail, Settings, discover};
 use transom_shm::Segment;
 
-use super::Fault;
 use crate::conformance;
 use crate::net::{Net, contents, id, noise, read, write};
+
+/// Runs a command now, and another when dropped.
+struct Fault(&'static str);
+
+impl Fault {
+    fn new(cause: &str, mend: &'static str) -> Self {
+        assert!(std::path::Path::new("/sys/class/net/switch").exists(), "this is not the lab");
+        run(cause);
+        Self(mend)
+    }
+}
+
+impl Drop for Fault {
+    fn drop(&mut self) {
+        run(self.0);
+    }
+}
+
+fn run(command: &str) {
+    assert!(Command::new("sh").args(["-c", command]).status().unwrap().success(), "{command}");
+}
 
 fn rails() -> Vec<Rail> {
     discover(Kind::Verbs, &Settings::default()).unwrap()
