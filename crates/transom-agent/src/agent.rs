@@ -1,7 +1,7 @@
 //! An agent's life: it opens its sockets, accepts connections, and drains.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -18,6 +18,7 @@ use transom_proto::Ticket;
 use transom_proto::frame::malformed;
 
 use crate::coordinator::{self, Origin};
+use crate::devices::survey;
 use crate::job::Command;
 use crate::link::{Link, Wire};
 use crate::metrics::Metrics;
@@ -92,6 +93,13 @@ impl Agent {
         let peers = fds.next().expect("the peers' socket").into();
         let regroup = self.regroup.try_clone().map_err(StartError::Os)?;
         info!(socket = state.config.socket, peers = state.address(), metrics, "serving");
+
+        let devices = state.config.devices.clone();
+        if !state.private && !devices.installed().is_empty() {
+            // The operator should hear of unusable devices now, and not from the first job.
+            let ip = state.fixed_ip().unwrap_or(Ipv4Addr::LOCALHOST.into());
+            tokio::task::spawn_blocking(move || drop(survey(&*devices, None, ip)));
+        }
 
         let (first, has_served) = oneshot::channel();
         let accept_ranks = async {
@@ -257,7 +265,8 @@ async fn serve_peer(state: Arc<State>, stream: TcpStream, stranger: OwnedSemapho
         Ok(accepted) => accepted,
         Err(error) => return state.metrics.dropped("peer", &theirs.to_string(), &error),
     };
-    drop(stranger);
+    // Without a key the handshake proves nothing, so the caller stays a stranger.
+    let _stranger = state.config.key.is_none().then_some(stranger);
     if wire.peer.instance == state.instance {
         // One of our own jobs has just learnt that its root is this agent.
         return;

@@ -48,15 +48,15 @@ impl Port {
 /// The devices of this machine.
 #[derive(Clone, Debug, Default)]
 pub struct HostDevices {
-    /// The RDMA devices to use, by name. Empty means all.
-    pub names: Vec<String>,
+    /// The operator's choices. The address is replaced by the one that each job uses.
+    pub settings: Settings,
     /// Use only the device of each kind with this position, counting round.
     pub index: Option<usize>,
 }
 
 impl Devices for HostDevices {
     fn discover(&self, kind: Kind, address: IpAddr) -> Result<Vec<Port>, FabricError> {
-        let settings = Settings { address, devices: self.names.clone(), ..Settings::default() };
+        let settings = Settings { address, ..self.settings.clone() };
         let mut rails = discover(kind, &settings)?;
         if let Some(index) = self.index.and_then(|index| index.checked_rem(rails.len())) {
             rails = vec![rails.swap_remove(index)];

@@ -22,6 +22,7 @@ use transom_proto::frame::malformed;
 use transom_proto::peer::envelope::Body;
 use transom_proto::peer::{Attach, Envelope, Greeting};
 
+use crate::Key;
 use crate::state::{HANDSHAKE_TIMEOUT, State};
 
 const NOISE: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
@@ -71,7 +72,9 @@ impl Wire {
         attach: Attach,
     ) -> io::Result<Self> {
         let mut stream = TcpStream::connect(address).await?;
-        let mut noise = builder(state).build_initiator().expect("the pattern needs only the key");
+        let mut noise = builder(state.config.key.as_ref())
+            .build_initiator()
+            .expect("the pattern needs only the key");
         greet(state, &mut stream, &mut noise).await?;
         let peer = hear_greeting(&mut stream, &mut noise).await?;
         let mut wire = Self::new(stream, peer, noise)?;
@@ -84,7 +87,9 @@ impl Wire {
     /// Authenticates a caller, and learns which job it calls for. Anyone can replay a first
     /// handshake record, so nothing is believed before the record that follows the handshake.
     pub async fn accept(state: &State, mut stream: TcpStream) -> io::Result<(Self, Attach)> {
-        let mut noise = builder(state).build_responder().expect("the pattern needs only the key");
+        let mut noise = builder(state.config.key.as_ref())
+            .build_responder()
+            .expect("the pattern needs only the key");
         let peer = hear_greeting(&mut stream, &mut noise).await?;
         greet(state, &mut stream, &mut noise).await?;
         let mut wire = Self::new(stream, peer, noise)?;
@@ -158,9 +163,9 @@ async fn patiently<T>(limit: Duration, io: impl Future<Output = io::Result<T>>) 
     Err(io::Error::new(ErrorKind::TimedOut, format!("silent for {limit:?}")))
 }
 
-fn builder(state: &State) -> snow::Builder<'_> {
+fn builder(key: Option<&Key>) -> snow::Builder<'_> {
     // Agents without a key are on loopback, where only a job's secret keeps others out.
-    let key = state.config.key.as_ref().map_or(&[0; 32], |key| &key.0);
+    let key = key.map_or(&[0; 32], |key| &key.0);
     let builder = snow::Builder::new(NOISE.parse().expect("a valid pattern"));
     builder.psk(0, key).expect("the pattern's one key")
 }
@@ -232,4 +237,51 @@ fn open(
     }
     let envelope = Envelope::decode(&*std::mem::take(partial)).map_err(malformed)?;
     envelope.body.ok_or_else(|| malformed("a message of an unknown kind")).map(Some)
+}
+
+#[cfg(test)]
+mod tests {
+    use transom_proto::peer::Signal;
+
+    use super::*;
+
+    fn ends() -> [StatelessTransportState; 2] {
+        let mut caller = builder(None).build_initiator().unwrap();
+        let mut callee = builder(None).build_responder().unwrap();
+        let mut record = [0; MAX_GREETING];
+        let len = caller.write_message(&[], &mut record).unwrap();
+        callee.read_message(&record[..len], &mut []).unwrap();
+        let len = callee.write_message(&[], &mut record).unwrap();
+        caller.read_message(&record[..len], &mut []).unwrap();
+        [caller, callee].map(|end| end.into_stateless_transport_mode().unwrap())
+    }
+
+    async fn round_trip(len: usize, damage: fn(&mut Vec<u8>)) -> io::Result<usize> {
+        let ([caller, callee], mut nonce, mut partial) = (ends(), 0, Vec::new());
+        let body = Body::Signal(Signal { from: 0, to: 0, bytes: vec![7; len] });
+        let mut wire =
+            seal(&caller, &mut 0, &Envelope { body: Some(body.clone()) }.encode_to_vec());
+        assert!(!wire.windows(16).any(|bytes| bytes == [7; 16]), "it travels in the clear");
+        damage(&mut wire);
+        let mut wire = &wire[..];
+        loop {
+            let record = read_record(&mut wire, usize::MAX).await?;
+            if let Some(received) = open(&callee, &mut nonce, &record, &mut partial)? {
+                assert!(received == body && wire.is_empty());
+                return Ok(nonce as usize);
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn a_long_message_spans_records_and_a_changed_or_oversized_one_is_refused() {
+        // An envelope adds 8 bytes to a signal of this size.
+        for (len, records) in [(0, 1), (PART - 8, 1), (PART - 7, 2), (3 * PART, 4)] {
+            assert_eq!(round_trip(len, |_| {}).await.unwrap(), records);
+        }
+        let changed = round_trip(100, |wire| wire[50] ^= 1).await;
+        assert_eq!(changed.unwrap_err().kind(), ErrorKind::InvalidData);
+        let oversized = round_trip(MAX_ENVELOPE, |_| {}).await;
+        assert!(oversized.unwrap_err().to_string().contains("over the limit"));
+    }
 }

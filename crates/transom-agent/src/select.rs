@@ -82,3 +82,50 @@ pub(crate) fn select(nodes: &[Inventory], me: NodeId) -> Result<Selection, Refus
     }
     Ok(Selection { open: opened.swap_remove(me.index()), routes, kinds })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn node() -> impl Strategy<Value = Inventory> {
+        let rail = (0..3usize, 0..2u8).prop_map(|(kind, network)| Rail {
+            fabric: Kind::ALL[kind].name().into(),
+            device: String::new(),
+            network: network.to_string(),
+        });
+        vec(rail, 1..=5).prop_map(|rails| Inventory { rails, ..Inventory::default() })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn both_ends_choose_the_same_rails_of_the_best_common_fabric(nodes in vec(node(), 2..6)) {
+            let all: Vec<_> = (0..nodes.len()).map(|me| select(&nodes, NodeId(me as u32))).collect();
+            for (a, ours) in all.iter().enumerate() {
+                let best = |b: usize| Kind::ALL.into_iter().find(|kind| {
+                    let common = |rail: &Rail| nodes[b].rails.contains(rail);
+                    nodes[a].rails.iter().any(|rail| rail.fabric == kind.name() && common(rail))
+                });
+                prop_assert_eq!(ours.is_ok(), (0..nodes.len()).all(|b| best(b).is_some()));
+                let Ok(ours) = ours else { continue };
+                let used: BTreeSet<_> = ours.routes.iter().flatten().map(|r| r.ours).collect();
+                prop_assert!(used.into_iter().eq(0..ours.open.len()));
+                for (b, theirs) in all.iter().enumerate().filter(|(b, _)| *b != a) {
+                    prop_assert_eq!(ours.kinds[b], best(b));
+                    let Ok(theirs) = theirs else { continue };
+                    let back = theirs.routes[a].iter().map(|r| Route { ours: r.theirs, theirs: r.ours });
+                    prop_assert!(back.eq(ours.routes[b].iter().copied()));
+                    for route in &ours.routes[b] {
+                        let rail = &nodes[a].rails[ours.open[route.ours]];
+                        prop_assert_eq!(rail, &nodes[b].rails[theirs.open[route.theirs]]);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -179,6 +179,10 @@ impl Forming {
         Running::start(me, self.ranks.len() as u32, nodes)
     }
 
+    pub fn is_deserted(&self) -> bool {
+        self.members.is_empty()
+    }
+
     /// Tells every node that the job has failed, and returns the ranks that had arrived.
     pub fn abort(&self, refusal: &Refusal) -> Vec<u32> {
         self.broadcast(&Body::Abort(refusal.clone()));

@@ -135,7 +135,7 @@ impl Coordinator {
     /// Whether nobody needs this coordinator any more, or `crowded` says to forget failures.
     fn is_over(&self, crowded: bool) -> bool {
         match &self.phase {
-            Phase::Forming(_) => false,
+            Phase::Forming(forming) => forming.is_deserted(),
             Phase::Running(running) => running.is_finished(),
             Phase::Failed { waiting, .. } => {
                 waiting.is_empty() && (crowded || self.deadline <= Instant::now())

@@ -186,3 +186,84 @@ pub(crate) fn losses(living: &[bool]) -> impl Iterator<Item = Body> {
 fn lost(node: u32, cause: &str) -> NodeLost {
     NodeLost { node, expelled: false, cause: cause.into() }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+    use transom_proto::peer::Signal;
+
+    use super::*;
+
+    /// A job of four nodes, coordinated at node 0, and what each node has been sent.
+    struct Job(Running, Vec<UnboundedReceiver<Body>>);
+
+    impl Job {
+        fn new() -> Self {
+            let (outboxes, inboxes): (Vec<_>, _) = (0..4).map(|_| unbounded_channel()).unzip();
+            Self(Running::start(Some(NodeId(0)), 4, (0..).zip(outboxes)), inboxes)
+        }
+
+        fn sent(&mut self, node: u32) -> Vec<Body> {
+            std::iter::from_fn(|| self.1[node as usize].try_recv().ok()).collect()
+        }
+
+        /// The nodes that `node` has been told are lost, and whether each was expelled.
+        fn losses(&mut self, node: u32) -> Vec<(u32, bool)> {
+            let loss = |body| if let Body::NodeLost(loss) = body { Some(loss) } else { None };
+            self.sent(node).into_iter().filter_map(loss).map(|l| (l.node, l.expelled)).collect()
+        }
+
+        /// `from` reports its link to `to`, which answers the probe if it is `alive`.
+        fn fail_link(&mut self, from: u32, to: u32, alive: bool) {
+            let link = LinkLost { from, to, cause: "test".into() };
+            self.0.handle(from.into(), Some(Body::LinkLost(link.clone())));
+            assert_eq!(self.sent(to).pop(), Some(Body::Probe(link.clone())));
+            self.0.handle(to.into(), alive.then_some(Body::Probe(link)));
+        }
+    }
+
+    #[test]
+    fn a_link_that_both_ends_report_costs_one_node_and_all_are_told() {
+        let mut job = Job::new();
+        let reverse = LinkLost { from: 2, to: 1, cause: "test".into() };
+        job.0.handle(2, Some(Body::LinkLost(reverse.clone())));
+        job.fail_link(1, 2, true);
+        job.0.handle(1, Some(Body::Probe(reverse)));
+        assert_eq!([0, 1, 2, 3].map(|node| job.losses(node)), [[(2, true)]; 4]);
+    }
+
+    #[test]
+    fn a_link_to_a_dead_agent_costs_no_living_node() {
+        let mut job = Job::new();
+        job.fail_link(3, 1, false);
+        assert_eq!(job.losses(3), [(1, false)]);
+    }
+
+    #[test]
+    fn a_node_whose_links_keep_failing_is_put_out_and_the_coordinators_never() {
+        let mut job = Job::new();
+        job.fail_link(3, 1, true);
+        job.fail_link(3, 2, true);
+        assert_eq!(job.losses(0), [(1, true), (3, true)]);
+        job.fail_link(2, 0, true);
+        assert_eq!(job.losses(0), [(2, true)]);
+    }
+
+    #[test]
+    fn signals_wait_in_order_for_a_node_to_find_the_new_coordinator() {
+        let (outboxes, inboxes): (Vec<_>, _) = (0..2).map(|_| unbounded_channel()).unzip();
+        let mut job = Job(Running::resume(NodeId(0), 2, &[true; 2]), inboxes);
+        let signals = [1, 2].map(|byte| Body::Signal(Signal { from: 0, to: 1, bytes: vec![byte] }));
+        job.0.attach(0, NodeId(0), outboxes[0].clone());
+        signals.iter().for_each(|signal| job.0.handle(0, Some(signal.clone())));
+        job.0.attach(1, NodeId(1), outboxes[1].clone());
+        assert_eq!(job.sent(1), signals);
+    }
+
+    #[test]
+    fn a_node_that_signals_in_anothers_name_is_dropped() {
+        let mut job = Job::new();
+        job.0.handle(1, Some(Body::Signal(Signal { from: 2, to: 3, bytes: Vec::new() })));
+        assert_eq!(job.sent(3), [Body::NodeLost(lost(1, "its agent broke the protocol"))]);
+    }
+}

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Span;
 use transom_core::Rank;
@@ -66,10 +67,15 @@ impl Job {
         let (state, tag) = (self.state.clone(), self.tag);
         let root = self.terms.root.clone();
         let root_is_here = root.is_empty() || root == state.address();
-        let mut dialling = pin!(dial_root(&state, &root, tag));
+        let (failed, mut dial_failed) = watch::channel(false);
+        let mut dialling = pin!(dial_root(&state, &root, tag, failed));
         let mut far = Some(far);
         loop {
-            if (root_is_here || self.applicants.contains_key(&Rank(0)))
+            // A node may be unable to reach itself by the name that the others use. But it
+            // tries first, in case another node has a rank 0 too.
+            let has_rank_0 = *dial_failed.borrow() && self.applicants.contains_key(&Rank(0));
+            let has_all = self.applicants.len() >= self.terms.size as usize;
+            if (root_is_here || has_rank_0 || has_all)
                 && let Some(far) = far.take()
             {
                 coordinator::attach(&state, tag, far, Origin::Local);
@@ -86,6 +92,7 @@ impl Job {
                     return Ok(survey);
                 }
                 rank = death(self.applicants.values_mut()) => return Err(exited_early(rank)),
+                Ok(()) = dial_failed.changed() => {}
                 wire = &mut dialling, if far.is_some() => {
                     let (wire, far) = (wire?, far.take().expect("checked by the guard"));
                     if wire.peer.instance == state.instance {
@@ -174,7 +181,12 @@ fn out_of_turn() -> Refusal {
 
 /// Connects to the job's root, which may not have started yet. A root that names no port
 /// listens on the same one as this agent.
-async fn dial_root(state: &Arc<State>, root: &str, tag: Tag) -> Result<Wire, Refusal> {
+async fn dial_root(
+    state: &Arc<State>,
+    root: &str,
+    tag: Tag,
+    failed: watch::Sender<bool>,
+) -> Result<Wire, Refusal> {
     let (host, port) = transom_proto::split_root(root);
     let address = (host, port.unwrap_or(state.listen.port()));
     let give_up = Instant::now() + state.config.join_timeout;
@@ -186,6 +198,7 @@ async fn dial_root(state: &Arc<State>, root: &str, tag: Tag) -> Result<Wire, Ref
             Ok(Err(error)) => error,
             Err(elapsed) => elapsed.into(),
         };
+        failed.send_replace(true);
         match error.kind() {
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset => rebuffs += 1,
             ErrorKind::InvalidData => break error.to_string(),

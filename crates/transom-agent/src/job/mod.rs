@@ -86,7 +86,7 @@ pub(crate) async fn join(state: &Arc<State>, uid: u32, mut join: Join) -> Result
     let tag = state.tag(uid, &join);
     loop {
         let (reply, answer) = oneshot::channel();
-        let existing = state.jobs.lock().get(&tag).cloned();
+        let existing = state.jobs.lock().get(&tag).filter(|job| !job.is_closed()).cloned();
         let job = existing.map_or_else(|| Job::spawn(state, uid, tag, &join, fabric), Ok)?;
         let _ = job.send(Command::Join(Applicant { join: join.clone(), reply }));
         if let Ok(outcome) = answer.await {
@@ -154,7 +154,7 @@ impl Job {
             applicants: BTreeMap::new(),
         };
         state.jobs.lock().insert(tag, address.clone());
-        tokio::spawn(job.live().instrument(warn_span!("job", name = ?terms.job, uid)));
+        tokio::spawn(job.live().instrument(warn_span!("job", name = terms.job, uid)));
         Ok(address)
     }
 

@@ -1,6 +1,7 @@
 //! `transom agent`
 
 mod settings;
+mod values;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -14,7 +15,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use transom_agent::Agent;
 
-use self::settings::{LogFormat, Settings, Text};
+use self::settings::Settings;
+use self::values::{LogFormat, Text};
 
 const SYSTEM_CONFIG: &str = "/etc/transom/agent.toml";
 

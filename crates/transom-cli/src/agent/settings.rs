@@ -1,19 +1,17 @@
 //! The agent's settings: one TOML file, overridden by the environment and then by flags.
 
-use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use clap::ValueEnum;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use transom_agent::{Config, HostDevices, Key, Quotas};
+
+use super::values::{Endpoint, LogFormat, Partition, Seconds, Text, Within};
 
 const MAX_FILE: u64 = 1 << 20;
 
@@ -39,6 +37,21 @@ pub struct Settings {
     /// The RDMA devices to use [default: all]
     #[arg(long, env = "TRANSOM_DEVICES", value_name = "NAME,...", value_delimiter = ',')]
     devices: Option<Vec<String>>,
+    /// The GID table entry to send from [default: the best]
+    #[arg(long, env = "TRANSOM_GID_INDEX", value_name = "N")]
+    gid_index: Option<u8>,
+    /// The InfiniBand partition, such as 0x8001 [default: the port's first]
+    #[arg(long, env = "TRANSOM_PARTITION_KEY", value_name = "KEY")]
+    partition_key: Option<Text<Partition>>,
+    /// The InfiniBand service level or RoCE priority, 0 to 15
+    #[arg(long, env = "TRANSOM_SERVICE_LEVEL", value_name = "N")]
+    service_level: Option<Text<Within<0, 15>>>,
+    /// The IP traffic class of RoCE v2: four times the DSCP, plus the ECN bits
+    #[arg(long, env = "TRANSOM_TRAFFIC_CLASS", value_name = "N")]
+    traffic_class: Option<u8>,
+    /// A verbs link fails after seven waits of 4.096 µs times 2 to this power, 1 to 31
+    #[arg(long, env = "TRANSOM_ACK_TIMEOUT", value_name = "N")]
+    ack_timeout: Option<Text<Within<1, 31>>>,
     /// How long a job's first rank waits for its last [default: 600]
     #[arg(long, env = "TRANSOM_JOIN_TIMEOUT", value_name = "SECONDS")]
     join_timeout: Option<Text<Seconds>>,
@@ -82,7 +95,8 @@ impl Settings {
             ($($field:ident)*) => { Self { $($field: self.$field.or(file.$field)),* } };
         }
         merge!(
-            socket listen address metrics key_file devices join_timeout node_timeout
+            socket listen address metrics key_file devices gid_index partition_key service_level
+            traffic_class ack_timeout join_timeout node_timeout
             max_pinned_bytes max_segments max_connections max_jobs log log_format
         )
     }
@@ -111,82 +125,30 @@ impl Settings {
         Config { socket, key, quotas: Quotas::UNLIMITED, ..self.common(device_index) }
     }
 
+    fn fabric(&self) -> transom_fabric::Settings {
+        let default = transom_fabric::Settings::default();
+        let names = self.devices.iter().flatten().map(|name| name.trim().to_owned());
+        transom_fabric::Settings {
+            devices: names.filter(|name| !name.is_empty()).collect(),
+            gid_index: self.gid_index,
+            partition_key: self.partition_key.map(|Text(Partition(key))| key),
+            service_level: self.service_level.map_or(default.service_level, |Text(Within(n))| n),
+            traffic_class: self.traffic_class.unwrap_or(default.traffic_class),
+            ack_timeout: self.ack_timeout.map_or(default.ack_timeout, |Text(Within(n))| n),
+            ..default
+        }
+    }
+
     fn common(&self, index: Option<usize>) -> Config {
         let default = Config::default();
-        let names = self.devices.iter().flatten().map(|name| name.trim().to_owned());
-        let names = names.filter(|name| !name.is_empty()).collect();
         let seconds = |set: Option<Text<Seconds>>| set.map(|Text(Seconds(time))| time);
         Config {
             listen: self.listen.map(|Text(Endpoint(address))| address),
             address: self.address,
-            devices: Arc::new(HostDevices { names, index }),
+            devices: Arc::new(HostDevices { settings: self.fabric(), index }),
             join_timeout: seconds(self.join_timeout).unwrap_or(default.join_timeout),
             node_timeout: seconds(self.node_timeout).unwrap_or(default.node_timeout),
             ..default
         }
-    }
-}
-
-/// A value that is parsed in one way from flags, variables and the file.
-#[derive(Clone, Copy)]
-pub struct Text<T>(pub T);
-
-impl<T: FromStr<Err: Display>> FromStr for Text<T> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.trim().parse().map(Self).map_err(|error: T::Err| error.to_string())
-    }
-}
-
-impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let text = match toml::Value::deserialize(from)? {
-            toml::Value::String(text) => text,
-            toml::Value::Integer(number) => number.to_string(),
-            toml::Value::Float(number) => number.to_string(),
-            _ => return Err(de::Error::custom("expected a string or a number")),
-        };
-        text.parse().map_err(de::Error::custom)
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Endpoint(SocketAddr);
-
-impl FromStr for Endpoint {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = |why: String| format!("{why}; give HOST:PORT, such as 127.0.0.1:9477");
-        let found = text.to_socket_addrs().map_err(|error| wrong(error.to_string()))?;
-        found.min().map(Self).ok_or_else(|| wrong("the host has no address".into()))
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Seconds(Duration);
-
-impl FromStr for Seconds {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let seconds = text.parse().ok().filter(|seconds| (0.1..=1e6).contains(seconds));
-        let seconds = seconds.ok_or("expected a number of seconds, from 0.1 to 1000000")?;
-        Ok(Self(Duration::from_secs_f64(seconds)))
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
-
-impl FromStr for LogFormat {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        ValueEnum::from_str(text, true).map_err(|_| "expected text or json")
     }
 }

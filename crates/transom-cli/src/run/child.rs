@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, Command, ExitStatus};
 
 use rustix::process::{
-    Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal,
+    Pid, Signal, getpid, getppid, kill_process, kill_process_group, set_parent_process_death_signal,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -32,10 +32,12 @@ impl Child {
         self.0.try_wait()
     }
 
+    /// Signals the process, and its children too if it leads a process group.
     pub fn signal(&mut self, signal: Signal) {
-        // Until it is reaped its number cannot be reused, and signalling it cannot fail.
+        // Until it is reaped its number cannot be reused.
         if let Ok(None) = self.status() {
-            let _ = kill_process(Pid::from_child(&self.0), signal);
+            let pid = Pid::from_child(&self.0);
+            let _ = kill_process_group(pid, signal).or_else(|_| kill_process(pid, signal));
         }
     }
 }

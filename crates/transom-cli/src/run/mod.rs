@@ -6,6 +6,8 @@ mod placement;
 mod watch;
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
@@ -92,12 +94,16 @@ pub fn launch(ranks: u32, options: &Options, command: &[OsString]) -> anyhow::Re
             if rank != 0 {
                 command.stdin(Stdio::null());
             }
+            // Only the terminal's own process group may read from it.
+            if rank != 0 || !io::stdin().is_terminal() {
+                command.process_group(0);
+            }
             match child::Child::spawn(command, placement.rank_cpus(rank)) {
                 Ok(child) => watch.add(child),
                 Err(error) => {
                     eprintln!("transom: cannot run {}: {error}", program.display());
                     // As shells have it.
-                    let missing = error.kind() == std::io::ErrorKind::NotFound;
+                    let missing = error.kind() == io::ErrorKind::NotFound;
                     return Ok(ExitCode::from(if missing { 127 } else { 126 }));
                 }
             }

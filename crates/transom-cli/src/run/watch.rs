@@ -7,15 +7,22 @@ use std::process::ExitCode;
 use std::task::Poll;
 use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep_until};
 use transom_core::Rank;
 
 use super::child::Child;
 
-const FORWARDED: [Signal; 6] =
-    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+const FORWARDED: [Signal; 7] = [
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::TSTP,
+    Signal::CONT,
+];
 
 pub struct Watch {
     /// By rank, until each ends.
@@ -27,7 +34,8 @@ impl Watch {
     /// Catches signals from now on.
     pub fn new() -> io::Result<Self> {
         let catch = |signal: Signal| Ok((signal, unix::signal(SignalKind::from(signal.as_raw()))?));
-        let signals = FORWARDED.into_iter().chain([Signal::CHILD]).map(catch);
+        let hangup = (!ignores_hangups()).then_some(Signal::HUP);
+        let signals = FORWARDED.into_iter().chain(hangup).chain([Signal::CHILD]).map(catch);
         Ok(Self { ranks: Vec::new(), signals: signals.collect::<io::Result<_>>()? })
     }
 
@@ -62,6 +70,9 @@ impl Watch {
             if signal != Signal::CHILD {
                 self.ranks.iter_mut().flatten().for_each(|rank| rank.signal(signal));
             }
+            if signal == Signal::TSTP {
+                kill_process(getpid(), Signal::STOP)?;
+            }
             for (rank, slot) in (0..).map(Rank).zip(&mut self.ranks) {
                 let Some(status) = slot.as_mut().map(Child::status).transpose()?.flatten() else {
                     continue;
@@ -90,5 +101,15 @@ impl Watch {
             caught.map_or(Poll::Pending, Poll::Ready)
         })
         .await
+    }
+}
+
+/// Whether the launcher runs under `nohup`, which its ranks must then inherit.
+fn ignores_hangups() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
     }
 }

@@ -1,0 +1,8 @@
+//! Real agents, each on a thread of its own, and real sessions with them.
+
+mod cluster;
+mod forming;
+mod losses;
+mod service;
+mod sharing;
+mod strangers;
