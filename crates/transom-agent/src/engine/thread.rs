@@ -100,7 +100,6 @@ impl Drop for Engine {
 }
 
 fn settle(cpus: &[usize]) {
-    transom_shm::prefer_prompt_wakeups();
     let mut set = CpuSet::new();
     cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| set.set(cpu));
     if !cpus.is_empty()
