@@ -39,7 +39,7 @@ pub struct Settings {
     devices: Option<Vec<String>>,
     /// The GID table entry to send from [default: the best]
     #[arg(long, env = "TRANSOM_GID_INDEX", value_name = "N")]
-    gid_index: Option<u8>,
+    gid_index: Option<Text<u8>>,
     /// The InfiniBand partition, such as 0x8001 [default: the port's first]
     #[arg(long, env = "TRANSOM_PARTITION_KEY", value_name = "KEY")]
     partition_key: Option<Text<Partition>>,
@@ -48,7 +48,7 @@ pub struct Settings {
     service_level: Option<Text<Within<0, 15>>>,
     /// The IP traffic class of RoCE v2: four times the DSCP, plus the ECN bits
     #[arg(long, env = "TRANSOM_TRAFFIC_CLASS", value_name = "N")]
-    traffic_class: Option<u8>,
+    traffic_class: Option<Text<u8>>,
     /// A verbs link fails after seven waits of 4.096 µs times 2 to this power, 1 to 31
     #[arg(long, env = "TRANSOM_ACK_TIMEOUT", value_name = "N")]
     ack_timeout: Option<Text<Within<1, 31>>>,
@@ -60,16 +60,16 @@ pub struct Settings {
     node_timeout: Option<Text<Seconds>>,
     /// The bytes that each user may pin [default: 90% of memory]
     #[arg(long, env = "TRANSOM_MAX_PINNED_BYTES", value_name = "N")]
-    max_pinned_bytes: Option<u64>,
+    max_pinned_bytes: Option<Text<u64>>,
     /// The segments that each user may share [default: 65536]
     #[arg(long, env = "TRANSOM_MAX_SEGMENTS", value_name = "N")]
-    max_segments: Option<u64>,
+    max_segments: Option<Text<u64>>,
     /// The connections that each user may hold [default: 4096]
     #[arg(long, env = "TRANSOM_MAX_CONNECTIONS", value_name = "N")]
-    max_connections: Option<u64>,
+    max_connections: Option<Text<u64>>,
     /// The jobs that each user may run [default: 256]
     #[arg(long, env = "TRANSOM_MAX_JOBS", value_name = "N")]
-    max_jobs: Option<u64>,
+    max_jobs: Option<Text<u64>>,
     /// off, error, warn, info, debug or trace [default: info]
     #[arg(long, env = "TRANSOM_LOG", value_name = "LEVEL")]
     pub log: Option<Text<LevelFilter>>,
@@ -105,10 +105,10 @@ impl Settings {
     pub fn system(&self, device_index: Option<usize>) -> anyhow::Result<Config> {
         let common = self.common(device_index);
         let quotas = Quotas {
-            pinned_bytes: self.max_pinned_bytes.unwrap_or(common.quotas.pinned_bytes),
-            segments: self.max_segments.unwrap_or(common.quotas.segments),
-            connections: self.max_connections.unwrap_or(common.quotas.connections),
-            jobs: self.max_jobs.unwrap_or(common.quotas.jobs),
+            pinned_bytes: self.max_pinned_bytes.map_or(common.quotas.pinned_bytes, |Text(n)| n),
+            segments: self.max_segments.map_or(common.quotas.segments, |Text(n)| n),
+            connections: self.max_connections.map_or(common.quotas.connections, |Text(n)| n),
+            jobs: self.max_jobs.map_or(common.quotas.jobs, |Text(n)| n),
         };
         Ok(Config {
             socket: self.socket.clone().unwrap_or(common.socket),
@@ -130,10 +130,10 @@ impl Settings {
         let names = self.devices.iter().flatten().map(|name| name.trim().to_owned());
         transom_fabric::Settings {
             devices: names.filter(|name| !name.is_empty()).collect(),
-            gid_index: self.gid_index,
+            gid_index: self.gid_index.map(|Text(n)| n),
             partition_key: self.partition_key.map(|Text(Partition(key))| key),
             service_level: self.service_level.map_or(default.service_level, |Text(Within(n))| n),
-            traffic_class: self.traffic_class.unwrap_or(default.traffic_class),
+            traffic_class: self.traffic_class.map_or(default.traffic_class, |Text(n)| n),
             ack_timeout: self.ack_timeout.map_or(default.ack_timeout, |Text(Within(n))| n),
             ..default
         }
