@@ -7,6 +7,7 @@ use std::net::TcpStream;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
+use rustix::net::{self, SendFlags};
 use transom_core::RemoteAddr;
 
 use super::wire::{Frame, Header};
@@ -101,6 +102,11 @@ impl Outbox {
 
     /// One system call. Returns how many bytes it took, and how many it was offered.
     fn send(&self, socket: &TcpStream, exposed: &Exposed) -> Result<(usize, usize), FabricError> {
+        if let (Some((Source::Copied, len)), 1) = (self.pieces.front(), self.pieces.len()) {
+            // The usual small message. The kernel takes it sooner without a gather list.
+            let sent = net::send(socket, &self.copied[self.taken..], SendFlags::NOSIGNAL);
+            return Ok((outcome(sent.map_err(Into::into))?.unwrap_or(0), *len));
+        }
         let held = exposed.hold();
         let mut gather = [const { MaybeUninit::uninit() }; GATHER];
         let (mut copied, mut offered) = (self.taken, 0);
