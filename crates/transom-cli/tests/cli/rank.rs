@@ -29,14 +29,14 @@ fn main() {
     let ticket = Ticket::from_env().unwrap().unwrap();
     let joined = Session::open(&ticket).and_then(|session| Ok((session.join(&ticket)?, session)));
     let (joined, session) = joined.unwrap_or_else(|error| {
-        eprintln!("{error}");
+        complain(error.to_string());
         exit(1)
     });
     let (me, ranks) = (ticket.rank, || (0..ticket.size).map(Rank));
     let node = |rank: Rank| joined.nodes[rank.index()];
     println!("rank {me} of {} on node {}", ticket.size, node(me));
     match (&*plot, me.0 + 1 == ticket.size) {
-        ("leave", _) => return session.leave().unwrap(),
+        ("leave", _) => exit(session.leave().is_err().into()),
         ("crash", true) => {
             session.close();
             thread::sleep(std::time::Duration::from_millis(300));
@@ -49,9 +49,14 @@ fn main() {
     let board = Board::open(joined.board.as_fd(), joined.wake, ticket.size, &locals).unwrap();
     eventually(|| board.losses() != 0);
     let (lost, loss) = ranks().find_map(|rank| Some((rank, board.loss(rank)?))).unwrap();
-    eprintln!("{me} saw {lost} go: {loss}");
+    complain(format!("{me} saw {lost} go: {loss}"));
     session.leave().unwrap();
     exit(1)
+}
+
+/// Writes a line in one piece, since all ranks share standard error.
+fn complain(line: String) {
+    eprint!("{}", line + "\n");
 }
 
 /// Exits, leaving every descriptor to a child that lasts as long as the launcher.
