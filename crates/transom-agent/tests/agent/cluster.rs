@@ -65,12 +65,16 @@ impl Member {
     }
 }
 
-/// Joins with every ticket at once.
-pub fn try_join(tickets: &[Ticket]) -> Vec<Result<Member, SessionError>> {
+/// Does `work` on all at once.
+pub fn on_each<T: Sync, R: Send>(all: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     thread::scope(|scope| {
-        let ranks: Vec<_> = tickets.iter().map(|t| scope.spawn(|| Member::join(t))).collect();
-        ranks.into_iter().map(|rank| rank.join().unwrap()).collect()
+        let threads: Vec<_> = all.iter().map(|one| scope.spawn(|| work(one))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
+}
+
+pub fn try_join(tickets: &[Ticket]) -> Vec<Result<Member, SessionError>> {
+    on_each(tickets, Member::join)
 }
 
 pub fn join<const N: usize>(tickets: &[Ticket]) -> [Member; N] {

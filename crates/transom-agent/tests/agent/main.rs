@@ -2,6 +2,7 @@
 
 mod cluster;
 mod forming;
+mod links;
 mod losses;
 mod service;
 mod sharing;
