@@ -2,6 +2,7 @@
 
 mod agent;
 mod bench;
+mod demo;
 mod keygen;
 mod run;
 
@@ -15,6 +16,8 @@ use clap::Parser;
 enum Command {
     /// Start a job's ranks on this machine
     Run(run::Args),
+    /// Simulate heat diffusion across ranks, and check the result
+    Demo(demo::Args),
     /// Time sixteen one-sided workloads; start it under `transom run`
     Bench(bench::Args),
     /// Serve this node's jobs
@@ -26,6 +29,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::main(args),
+        Command::Demo(args) => demo::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Agent(args) => agent::main(*args),
         Command::Keygen(args) => keygen::main(args),

@@ -22,7 +22,7 @@ use self::placement::Placement;
 use self::watch::Watch;
 
 /// The most ranks that one launcher starts.
-const MAX_RANKS: i64 = 4096;
+pub const MAX_RANKS: i64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Args {
