@@ -62,7 +62,7 @@ impl Screen {
 
     pub fn progress(&mut self, step: u32, of: u32, hottest: f64, took: Duration) -> io::Result<()> {
         let (width, seconds) = (of.ilog10() as usize + 1, took.as_secs_f64());
-        let line = format!("step {step:width$}/{of}  hottest {hottest:5.1}  {seconds:.2} s");
+        let line = format!("step {step:width$}/{of}  hottest {hottest:6.1}  {seconds:.2} s");
         let share = |whole: u64| u64::from(step) * whole / u64::from(of);
         if self.terminal {
             let (done, left) = (share(BAR) as usize, (BAR - share(BAR)) as usize);
