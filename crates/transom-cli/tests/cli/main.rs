@@ -1,6 +1,8 @@
 //! The `transom` binary, run as its users run it.
 
 mod agent;
+mod demo;
+mod examples;
 mod launchers;
 mod process;
 mod rank;
