@@ -100,6 +100,7 @@ impl Pace {
 
 /// Asks the kernel to give this thread short time slices, so that when it wakes it preempts
 /// a computing thread at once. Its share of the core does not change. Linux heeds this from 6.12.
+/// It does not suit a thread that takes turns with another by yielding: that needs equal slices.
 pub fn prefer_prompt_wakeups() {
     let request = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,

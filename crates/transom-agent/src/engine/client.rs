@@ -12,7 +12,6 @@ const GRACE: Duration = Duration::from_micros(4);
 fn receive(ring: &mut Consumer, buffer: &mut Vec<u8>) -> Result<bool, Malformed> {
     let Some(entry) = ring.peek()? else { return Ok(false) };
     entry.copy_to(buffer);
-    ring.pop();
     if buffer.is_empty() || buffer.len() > MAX_MESSAGE || !buffer.len().is_multiple_of(8) {
         return Err(Malformed("a message of an impossible length"));
     }
@@ -27,7 +26,7 @@ pub(super) struct Client {
     /// Batches for memory that only the rank can reach, and its answers to them.
     inbox: Outbox,
     answers: Consumer,
-    /// A request that has left the ring and cannot be carried out yet.
+    /// The copy of a request that cannot be carried out yet.
     pub held: Option<Vec<u8>>,
     /// Whether its rings have changed since its bell was last rung.
     news: bool,
@@ -43,17 +42,24 @@ impl Client {
         Self { party, requests, replies, inbox, answers, held: None, news: false, check_at: None }
     }
 
-    /// Takes the next request, unless the rank has replies to read first.
+    /// Copies the next request, unless the rank has replies to read first.
     pub fn request(&mut self, buffer: &mut Vec<u8>) -> Result<bool, Malformed> {
-        let found = self.replies.backlog() == 0 && receive(&mut self.requests, buffer)?;
-        self.news |= found;
-        Ok(found)
+        Ok(self.replies.backlog() == 0 && receive(&mut self.requests, buffer)?)
+    }
+
+    /// Takes that request out of the ring, which tells the rank that it has been carried out.
+    pub fn finish_request(&mut self) {
+        self.requests.pop();
+        self.news = true;
     }
 
     /// Takes the next answer to a forwarded batch.
     pub fn answer(&mut self, buffer: &mut Vec<u8>) -> Result<bool, Malformed> {
         let found = receive(&mut self.answers, buffer)?;
-        self.news |= found;
+        if found {
+            self.answers.pop();
+            self.news = true;
+        }
         Ok(found)
     }
 

@@ -3,6 +3,8 @@
 //! A frame is a message after a word that holds its length. Messages queued during one step of
 //! the engine leave together.
 
+use std::time::Duration;
+
 use transom_core::NodeId;
 use transom_core::wire::{self, MAX_MESSAGE, Malformed};
 use transom_fabric::Fabric;
@@ -21,6 +23,10 @@ pub(super) struct Outgoing {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+    /// The bytes that the fabric has taken, ever.
+    sent: u64,
+    /// When the frames must leave.
+    due: Duration,
 }
 
 impl Outgoing {
@@ -45,26 +51,33 @@ impl Outgoing {
         &mut self.buffer[self.end + PREFIX..needed]
     }
 
-    /// Queues the first `len` reserved bytes.
-    pub fn commit(&mut self, len: usize) {
+    /// The bytes sent so far, and those queued so far.
+    pub fn totals(&self) -> (u64, u64) {
+        (self.sent, self.sent + self.len() as u64)
+    }
+
+    /// Queues the first `len` reserved bytes, to leave by the time `due`.
+    pub fn commit(&mut self, len: usize, due: Duration) {
+        self.due = if self.len() == 0 { due } else { self.due.min(due) };
         wire::put(&mut &mut self.buffer[self.end..], &(len as u64));
         self.end += PREFIX + len;
     }
 
     pub fn push(&mut self, message: &[u8]) {
         self.reserve(message.len()).copy_from_slice(message);
-        self.commit(message.len());
+        self.commit(message.len(), Duration::ZERO);
     }
 
-    /// Hands the fabric what it will take, and returns whether it took any.
-    pub fn send(&mut self, peer: NodeId, fabric: &mut dyn Fabric) -> bool {
+    /// Hands the fabric what it will take, if any is due by `now`, and returns whether it took any.
+    pub fn send(&mut self, peer: NodeId, fabric: &mut dyn Fabric, now: Duration) -> bool {
         let before = self.start;
-        while self.start < self.end {
+        while self.start < self.end && self.due <= now {
             match fabric.send(peer, &self.buffer[self.start..self.end]) {
                 0 => break,
                 taken => self.start += taken,
             }
         }
+        self.sent += (self.start - before) as u64;
         self.start > before
     }
 }

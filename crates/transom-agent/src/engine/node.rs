@@ -87,9 +87,9 @@ impl Node {
     /// Does all the work that is ready at time `now`, and returns whether there was any.
     pub fn step(&mut self, now: Duration) -> bool {
         // Requests leave before the network is polled, which can cost a system call.
-        let mut worked = self.router.hear_clients() | self.transmit();
+        let mut worked = self.router.hear_clients() | self.transmit(now);
         worked |= self.hear_network(now) | self.router.retry_parked(now);
-        worked |= self.transmit() | self.router.tend_clients(now);
+        worked |= self.transmit(now) | self.router.tend_clients(now);
         while let Some(Failure { peer: node, error, unfinished }) = self.router.links.next_failure()
         {
             self.routes[node.index()].iter().for_each(|to| self.fabrics[to.ours].disconnect(node));
@@ -106,7 +106,8 @@ impl Node {
     /// fabric's descriptor ends it: zero if work has turned up, `None` for no limit.
     pub fn arm(&mut self, now: Duration) -> Option<Duration> {
         let limit = self.router.arm();
-        let idle = !self.step(now) && self.fabrics.iter_mut().all(|fabric| fabric.arm());
+        let worked = self.step(now) | self.transmit(Duration::MAX);
+        let idle = !worked && self.fabrics.iter_mut().all(|fabric| fabric.arm());
         if idle { limit } else { Some(Duration::ZERO) }
     }
 
@@ -132,7 +133,7 @@ impl Node {
         worked
     }
 
-    fn transmit(&mut self) -> bool {
+    fn transmit(&mut self, now: Duration) -> bool {
         let Self { router: Router { links, reports, .. }, fabrics, routes, scratch } = self;
         let mut worked = false;
         links.visit_busy(|peer, link| {
@@ -140,10 +141,13 @@ impl Node {
             if !handshake(&mut link.handshake, peer, routes, fabrics, reports)?.is_done() {
                 return Ok(false);
             }
-            if link.transfers.has_work() {
-                worked |= link.transfers.post(peer, routes, fabrics, scratch);
+            let transfers = link.transfers.has_work();
+            let now = if transfers { Duration::MAX } else { now };
+            worked |= link.outgoing.send(peer, &mut *fabrics[routes[0].ours], now);
+            if transfers {
+                let (sent, _) = link.outgoing.totals();
+                worked |= link.transfers.post(peer, routes, fabrics, scratch, sent);
             }
-            worked |= link.outgoing.send(peer, &mut *fabrics[routes[0].ours]);
             Ok(link.outgoing.len() > 0 || link.transfers.has_work())
         });
         if worked {

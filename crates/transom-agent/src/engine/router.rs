@@ -108,6 +108,7 @@ impl Router {
                         .for_each(|c| c.held = Some(std::mem::take(message)));
                     break;
                 }
+                self.clients[party].iter_mut().for_each(Client::finish_request);
             }
             worked = true;
         }
@@ -159,7 +160,7 @@ impl Router {
                 }
                 let direction = if tag == Tag::Write { Direction::Write } else { Direction::Read };
                 let local = self.segments.regions(command.local.segment)?;
-                link.transfers.add(party, direction, &command, local)?;
+                link.transfers.add(party, direction, &command, local, link.outgoing.totals().1)?;
             }
             Tag::Arrive => self.groups.arrive(wire::take(&mut rest)?, &self.board, &mut self.links),
             tag => {

@@ -26,6 +26,9 @@ const COURTESY: Duration = Duration::from_millis(100);
 /// How soon to try the accumulate lock again. Its release wakes nobody, to keep it cheap.
 const RETRY: Duration = Duration::from_micros(200);
 
+/// How long a reply that nobody waits for may wait for other traffic on its link.
+const RIDE: Duration = Duration::from_micros(40);
+
 struct Window {
     control: Control,
     /// The memory and what keeps it mapped, unless only the owner can reach it.
@@ -242,6 +245,7 @@ fn serve(
             return Ok(true);
         }
     };
-    context.back.commit(reply);
+    let unhurried = header.flags & Header::UNHURRIED != 0;
+    context.back.commit(reply, if unhurried { context.now + RIDE } else { Duration::ZERO });
     Ok(true)
 }

@@ -29,6 +29,8 @@ struct Job {
     offset: usize,
     len: usize,
     remote: Keys,
+    /// How much of the link's byte stream was queued before it.
+    behind: u64,
     /// The bytes posted so far.
     posted: usize,
     /// By route: the number of its last piece there.
@@ -89,6 +91,7 @@ impl Transfers {
         direction: Direction,
         command: &TransferCommand,
         local: Regions,
+        behind: u64,
     ) -> Result<(), Malformed> {
         let (offset, len) = (command.local.offset as usize, command.len as usize);
         if len == 0 || local.iter().any(|region| region.segment.range(offset, len).is_none()) {
@@ -96,25 +99,30 @@ impl Transfers {
         }
         let (waiter, remote) = ((party, command.stream), command.remote);
         let last_piece = Default::default();
-        let job = Job { waiter, direction, local, offset, len, remote, posted: 0, last_piece };
+        let job =
+            Job { waiter, direction, local, offset, len, remote, behind, posted: 0, last_piece };
         self.jobs.push_back(job);
         Ok(())
     }
 
     /// Posts what the fabrics will take, and returns whether they took any. The reads that
-    /// prove writes land in `scratch`.
+    /// prove writes land in `scratch`. A transfer follows the stream bytes that were queued before
+    /// it, of which `sent` have gone, so that a fabric that keeps order keeps the ranks' order.
     pub fn post(
         &mut self,
         peer: NodeId,
         routes: &[Route],
         fabrics: &mut [Box<dyn Fabric>],
         scratch: &Regions,
+        sent: u64,
     ) -> bool {
         let total = |lanes: &[Lane]| lanes.iter().map(|lane| lane.posted).sum::<u64>();
         let before = total(&self.lanes);
         // Proof that is overdue goes first, or steady writes would keep it out for ever.
         self.prove(peer, routes, fabrics, scratch);
-        while self.post_piece(peer, routes, fabrics) {}
+        while self.jobs.get(self.posted).is_some_and(|job| job.behind <= sent)
+            && self.post_piece(peer, routes, fabrics)
+        {}
         self.prove(peer, routes, fabrics, scratch);
         total(&self.lanes) > before
     }

@@ -72,6 +72,8 @@ impl Header {
     pub const AFTER_TRANSFERS: u16 = 2;
     /// The reply ends with a [`Fault`].
     pub const FAULT: u16 = 4;
+    /// Nobody is waiting for the reply, so it may be held back briefly to share a packet.
+    pub const UNHURRIED: u16 = 8;
 
     /// The most bytes that the reply to this batch can take.
     #[inline]
@@ -144,6 +146,13 @@ impl Code {
     #[inline]
     pub fn follows_transfers(self) -> bool {
         matches!(self, Self::Signal | Self::PutSignal | Self::Unlock | Self::Complete)
+    }
+
+    /// Whether its batch must leave at once.
+    #[inline]
+    pub fn ends_batch(self) -> bool {
+        self.follows_transfers()
+            || matches!(self, Self::Probe | Self::Mail | Self::Claim | Self::Release)
     }
 
     /// Whether it needs the accumulate lock.

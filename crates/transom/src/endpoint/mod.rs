@@ -11,7 +11,7 @@ mod stream;
 use std::task::Waker;
 
 pub(crate) use inbox::Inbox;
-pub(crate) use outbound::{Entry, Outbound};
+pub(crate) use outbound::{Entry, Haste, Outbound};
 pub use stream::Ticket;
 pub(crate) use stream::{Landing, StreamId, Trouble};
 use transom_shm::Board;

@@ -22,6 +22,14 @@ const LARGE: usize = 1024;
 /// The most that a batch spends on other things than one record's payload.
 const OVERHEAD: usize = 512;
 
+/// Whether anyone is likely to wait for the reply to a record that only writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Haste {
+    Prompt,
+    /// No: the reply may wait for other traffic to share a packet with.
+    Unhurried,
+}
+
 /// A record about to be sent.
 pub(crate) struct Entry<'a> {
     pub code: Code,
@@ -140,13 +148,14 @@ impl Outbound {
         stream.open.is_empty() && std::mem::take(&mut stream.header.gate) != 0
     }
 
-    /// Adds a record. If `last`, its batch leaves now.
+    /// Adds a record.
     ///
     /// # Safety
     ///
     /// The payload must be valid for reads.
     #[inline(always)]
-    pub unsafe fn push(&mut self, id: StreamId, mut entry: Entry<'_>, last: bool) {
+    pub unsafe fn push(&mut self, id: StreamId, mut entry: Entry<'_>, haste: Haste) {
+        let last = entry.code.ends_batch();
         let (len, reply) = (entry.len(), entry.record.reply(entry.code));
         let stream = &self.streams[id.0 as usize];
         let limit = self.channels[stream.channel].max_message - size_of::<(Header, Fault)>();
@@ -172,7 +181,7 @@ impl Outbound {
         // SAFETY: the caller's promise.
         let write = |room: &mut [u8]| unsafe { entry.write(room) };
         if last {
-            self.send_with(id, len, write);
+            self.send_with(id, haste, len, write);
         } else {
             let start = stream.open.len();
             stream.open.resize(start + len, 0);
@@ -182,17 +191,34 @@ impl Outbound {
 
     /// Adds a record that touches no window memory, and sends its batch.
     pub fn push_control(&mut self, id: StreamId, code: Code, op: u8, offset: u64, payload: &[u8]) {
+        let unawaited = code == Code::Complete;
+        let haste = if unawaited { Haste::Unhurried } else { Haste::Prompt };
         // SAFETY: the payload is a slice.
-        unsafe { self.push(id, Entry::control(code, op, offset, payload), true) };
+        unsafe { self.push(id, Entry::control(code, op, offset, payload), haste) };
     }
 
     /// Sends the open batch, if there is one, and returns a ticket for everything so far.
     #[inline]
     pub fn send(&mut self, id: StreamId) -> Ticket {
         if self.stream(id).has_unsent() {
-            self.send_with(id, 0, |_| {});
+            self.send_with(id, Haste::Prompt, 0, |_| {});
         }
         self.stream(id).ticket(0)
+    }
+
+    /// Sends the open batch, and returns a ticket for everything but the latest puts.
+    #[inline]
+    pub fn dispatch(&mut self, id: StreamId) -> Ticket {
+        if self.stream(id).has_unsent() {
+            self.send_with(id, Haste::Unhurried, 0, |_| {});
+        }
+        let stream = self.stream(id);
+        Ticket { batches: stream.hurried, ..stream.ticket(0) }
+    }
+
+    /// Whether the stream's server has acted on everything that this rank has sent it.
+    pub fn is_taken(&mut self, id: StreamId) -> bool {
+        self.channels[self.streams[id.0 as usize].channel].requests.is_drained()
     }
 
     /// Sends the open batch if the ticket is waiting for it.
@@ -205,8 +231,20 @@ impl Outbound {
 
     /// Sends the open batch with `extra` more bytes, which `fill` writes.
     #[inline]
-    fn send_with(&mut self, id: StreamId, extra: usize, fill: impl FnOnce(&mut [u8])) {
+    fn send_with(
+        &mut self,
+        id: StreamId,
+        haste: Haste,
+        extra: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
         let stream = &mut self.streams[id.0 as usize];
+        let writes_only = stream.header.fetched == 0 && stream.header.flags & Header::ATOMIC == 0;
+        if haste == Haste::Unhurried && writes_only && stream.debt < self.credit / 2 {
+            stream.header.flags |= Header::UNHURRIED;
+        } else {
+            stream.hurried = stream.sent() + 1;
+        }
         let Stream { header, open, .. } = &*stream;
         let len = size_of::<Header>() + open.len() + extra;
         self.channels[stream.channel].ask(&self.board, len, |mut room| {
@@ -264,7 +302,7 @@ impl Outbound {
             forget.then(|| Entry::control(Code::ForgetPlans, 0, 0, &[])).into_iter().chain(pieces)
         {
             // SAFETY: the payload is a slice.
-            unsafe { self.push(id, entry, false) };
+            unsafe { self.push(id, entry, Haste::Prompt) };
         }
         Ok(number)
     }

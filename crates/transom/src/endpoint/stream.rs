@@ -111,6 +111,8 @@ pub(crate) struct Stream {
     pub(super) costs: VecDeque<usize>,
     pub(super) debt: usize,
     pub(super) batches_done: u64,
+    /// The latest batch whose reply is not [`Header::UNHURRIED`].
+    pub(super) hurried: u64,
     /// The batch that carried the latest gate.
     pub(super) gated: u64,
     pub(super) fetches: VecDeque<Fetch>,

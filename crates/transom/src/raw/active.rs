@@ -2,6 +2,10 @@
 //!
 //! A post sends nothing. It sets a bit at the target, which an origin on the node reads, and for
 //! which a batch from another node waits there. So an epoch costs one message.
+//!
+//! A fence waits for its operations' replies and then runs a barrier. Between just two nodes over
+//! TCP it does not wait for the replies to puts: everything is applied in the order sent, and the
+//! barrier's one message travels behind them.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -9,10 +13,10 @@ use transom_core::Rank;
 use transom_core::wire::{Code, Gate};
 
 use super::epochs::{Access, State, all};
-use super::window::Window;
+use super::window::{Description, Window};
 use crate::group::Call;
 use crate::runtime::Wait;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Group, Result};
 
 bitflags::bitflags! {
     /// What the caller promises at a synchronisation call. The first two are checked.
@@ -36,18 +40,20 @@ impl Window {
     /// epoch to all ranks.
     pub fn fence(&self, assert: Assert) -> Result<()> {
         let mut epochs = self.epochs.lock();
-        let continues = epochs.access == Access::Fence && !assert.contains(Assert::NO_PRECEDE);
-        if let Some(why) = epochs.obstacle().filter(|_| !continues).or(self.exposure_obstacle()) {
-            let broken = "it asserts that no operation precedes it, but some do";
-            return Err(
-                self.misuse("fence", if epochs.access == Access::Fence { broken } else { why })
-            );
-        }
-        let drained = self.drain_all(&epochs.targets);
-        for rank in epochs.targets.drain(..) {
-            self.set_state(&self.targets[rank.index()], State::Closed);
-        }
-        epochs.access = Access::None;
+        let exposure = self.exposure_obstacle().map_or(Ok(()), Err);
+        let begun = exposure.and_then(|()| match epochs.access {
+            Access::Fence if !assert.contains(Assert::NO_PRECEDE) || epochs.targets.is_empty() => {
+                Ok(())
+            }
+            Access::Fence => Err("it asserts that no operation precedes it, but some do"),
+            _ => self.begin(&mut epochs, Access::None),
+        });
+        begun.map_err(|why| self.misuse("fence", why))?;
+        let drained = match self.paired {
+            true => all(epochs.targets.iter().copied(), |rank| self.dispatch(rank)),
+            false => self.drain_all(&epochs.targets),
+        };
+        self.replace(&mut epochs, Access::None);
         // After a refusal the others can go on. After a loss they must not think all is well.
         if !drained.as_ref().is_err_and(Error::is_loss) {
             self.meet_at_fence().map_err(|error| self.fail(error))?;
@@ -56,6 +62,18 @@ impl Window {
             }
         }
         drained
+    }
+
+    /// Whether the group is on two nodes, which TCP joins, and agents apply all its batches.
+    pub(super) fn is_paired(group: &Group, descriptions: &[Description]) -> bool {
+        let runtime = group.runtime();
+        let far = group.team().members.iter().filter(|&&member| !runtime.is_near(member));
+        let mut nodes = far.map(|&member| runtime.node_of(member));
+        nodes
+            .next()
+            .is_some_and(|other| !runtime.rdma[other.index()] && nodes.all(|node| node == other))
+            && descriptions.iter().all(|description| description.mapped != 0)
+            && !runtime.check_races
     }
 
     #[inline]
@@ -99,10 +117,7 @@ impl Window {
     pub fn start(&self, targets: &[Rank]) -> Result<()> {
         self.check_ranks(targets)?;
         let mut epochs = self.epochs.lock();
-        if let Some(why) = epochs.obstacle() {
-            return Err(self.misuse("start", why));
-        }
-        epochs.access = Access::Started;
+        self.begin(&mut epochs, Access::Started).map_err(|why| self.misuse("start", why))?;
         for &rank in targets {
             let target = &self.targets[rank.index()];
             if target.state() == State::Closed {

@@ -139,6 +139,8 @@ impl Window {
             board: runtime.board.clone(),
             runtime: runtime.clone(),
             group: group.clone(),
+            paired: Self::is_paired(group, &descriptions),
+            locked_all: false.into(),
             descriptions,
             index: group.next_window(&turn),
             dynamic,

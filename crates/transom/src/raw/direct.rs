@@ -8,6 +8,7 @@ use transom_shm::kernel::{self, Side};
 use transom_shm::{AccumulateLock, Accumulating};
 
 use super::access::Operation;
+use super::order;
 use super::window::{Target, Window};
 use crate::Result;
 use crate::runtime::Wait;
@@ -30,6 +31,11 @@ impl Window {
     ) -> Result<()> {
         let Operation { code, op, scalar, data, result, len, .. } = operation;
         let at = |skip| Side { base: target.base.wrapping_add(offset), layout, skip };
+        if code == Code::Get {
+            order::before_load()
+        } else {
+            order::note_store()
+        }
         match code {
             // SAFETY: the caller's promise.
             Code::Put => unsafe { kernel::copy(at(0), data.side(0), len) },

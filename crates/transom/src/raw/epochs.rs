@@ -17,6 +17,8 @@ pub(super) enum State {
     Closed,
     /// In the group of a start, and not yet known to have posted.
     Invited,
+    /// Listed in an epoch of single locks, so that it can be locked with no more ado.
+    Unlocked,
     /// A thread is waiting for its lock.
     Locking,
     /// Open by a fence or a start. Operations are allowed from here on.
@@ -34,8 +36,8 @@ pub(super) enum Access {
     None,
     Fence,
     Started,
-    /// This many single locks.
-    Locks(usize),
+    /// Single locks, of which none may be held at the moment.
+    Locks,
     /// Each target opens in this state.
     LockAll(State),
 }
@@ -43,24 +45,8 @@ pub(super) enum Access {
 #[derive(Default)]
 pub(super) struct Epochs {
     pub access: Access,
-    /// The targets that the epoch has opened or invited, unless it is of single locks.
+    /// The targets that the epoch has opened, invited or ever locked.
     pub targets: Vec<Rank>,
-}
-
-impl Epochs {
-    /// Why no other kind of access epoch can begin, if so. A fence that no operation has
-    /// followed does not count.
-    #[inline]
-    pub fn obstacle(&self) -> Option<&'static str> {
-        match self.access {
-            Access::None => None,
-            Access::Fence if self.targets.is_empty() => None,
-            Access::Fence => Some("operations since the last fence are unfinished; fence first"),
-            Access::Started => Some("an access epoch from start is open; complete it first"),
-            Access::Locks(_) => Some("a lock is held; unlock it first"),
-            Access::LockAll(_) => Some("a lock-all epoch is open; end it first"),
-        }
-    }
 }
 
 impl Target {
@@ -69,16 +55,49 @@ impl Target {
         match self.state.load(Acquire) {
             0 => State::Closed,
             1 => State::Invited,
-            2 => State::Locking,
-            3 => State::Active,
-            4 => State::Unchecked,
-            5 => State::Shared,
+            2 => State::Unlocked,
+            3 => State::Locking,
+            4 => State::Active,
+            5 => State::Unchecked,
+            6 => State::Shared,
             _ => State::Exclusive,
         }
     }
 }
 
 impl Window {
+    /// Why no other kind of access epoch can begin, if so.
+    #[inline]
+    fn obstacle(&self, epochs: &Epochs) -> Option<&'static str> {
+        let unlocked = |rank: &Rank| self.targets[rank.index()].state() == State::Unlocked;
+        match epochs.access {
+            Access::None => None,
+            Access::Fence if epochs.targets.is_empty() => None,
+            Access::Fence => Some("operations since the last fence are unfinished; fence first"),
+            Access::Started => Some("an access epoch from start is open; complete it first"),
+            Access::Locks if epochs.targets.iter().all(unlocked) => None,
+            Access::Locks => Some("a lock is held; unlock it first"),
+            Access::LockAll(_) => Some("a lock-all epoch is open; end it first"),
+        }
+    }
+
+    /// Begins an access epoch, or says what is in the way.
+    #[inline]
+    pub(super) fn begin(&self, epochs: &mut Epochs, access: Access) -> Result<(), &'static str> {
+        self.obstacle(epochs).map_or(Ok(()), Err)?;
+        self.replace(epochs, access);
+        Ok(())
+    }
+
+    /// Closes every target, and begins an access epoch.
+    #[inline]
+    pub(super) fn replace(&self, epochs: &mut Epochs, access: Access) {
+        for rank in epochs.targets.drain(..) {
+            self.set_state(&self.targets[rank.index()], State::Closed);
+        }
+        epochs.access = access;
+    }
+
     #[inline]
     pub(super) fn set_state(&self, target: &Target, state: State) {
         let direct = state >= State::Active && !target.base.is_null() && !self.runtime.check_races;
@@ -122,18 +141,17 @@ impl Window {
 
     /// Fails if an epoch is open, in which MPI does not let a window be freed.
     pub fn check_idle(&self) -> Result<()> {
-        let obstacle = self.epochs.lock().obstacle().or(self.exposure_obstacle());
+        let obstacle = self.obstacle(&self.epochs.lock()).or(self.exposure_obstacle());
         obstacle.map_or(Ok(()), |why| Err(self.misuse("free the window", why)))
     }
 
     /// Ends whatever access epoch is open, and completes everything that this rank has sent.
     pub(super) fn end_epochs(&self) -> Result<()> {
         let access = self.epochs.lock().access;
-        let locked = |&rank: &Rank| self.targets[rank.index()].state() > State::Active;
         let ended = match access {
             Access::None | Access::Fence => Ok(()),
             Access::Started => self.complete(),
-            Access::Locks(_) => all(self.group.ranks().filter(locked), |rank| self.unlock(rank)),
+            Access::Locks => all(self.locked(), |rank| self.unlock(rank)),
             Access::LockAll(_) => self.unlock_all(),
         };
         ended.and(all(self.group.ranks(), |rank| self.drain(rank)))

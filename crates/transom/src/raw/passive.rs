@@ -11,9 +11,9 @@ use transom_core::Rank;
 use transom_core::wire::{Code, Gate};
 use transom_shm::{Claim, Control, LockMode};
 
-use super::Assert;
 use super::epochs::{Access, State, all};
 use super::window::Window;
+use super::{Assert, order};
 use crate::Result;
 use crate::runtime::Wait;
 
@@ -44,21 +44,36 @@ impl Window {
     /// the first flush.
     #[inline]
     pub fn lock(&self, rank: Rank, mode: LockMode, assert: Assert) -> Result<()> {
-        let (target, mut epochs) = (self.target(rank)?, self.epochs.lock());
-        epochs.access = match (epochs.access, epochs.obstacle()) {
-            (Access::Locks(held), _) if target.state() == State::Closed => Access::Locks(held + 1),
-            (Access::Locks(_), _) => return Err(self.misuse("lock", "that rank is locked already")),
-            (_, Some(why)) => return Err(self.misuse("lock", why)),
-            (_, None) => Access::Locks(1),
-        };
-        self.set_state(target, State::Locking);
-        drop(epochs);
-        let state = state_for(mode, assert);
-        let acquired = self.acquire(rank, state);
-        match acquired {
-            Ok(()) => self.set_state(target, state),
-            Err(_) => _ = self.forget_lock("lock", rank, State::Locking),
+        let (target, state) = (self.target(rank)?, state_for(mode, assert));
+        // The lock itself keeps this process's other threads out.
+        if state == State::Exclusive
+            && target.state() == State::Unlocked
+            && let Some(control) = &target.control
+            && control.lock().try_lock(mode, self.runtime.rank)
+        {
+            self.set_state(target, state);
+            return Ok(());
         }
+        self.lock_in_turn(rank, state)
+    }
+
+    fn lock_in_turn(&self, rank: Rank, state: State) -> Result<()> {
+        let (target, from, to) =
+            (&self.targets[rank.index()], State::Unlocked as u8, State::Locking as u8);
+        while target.state.compare_exchange(from, to, Acquire, Relaxed).is_err() {
+            let mut epochs = self.epochs.lock();
+            if epochs.access != Access::Locks {
+                self.begin(&mut epochs, Access::Locks).map_err(|why| self.misuse("lock", why))?;
+            }
+            match target.state() {
+                State::Closed => epochs.targets.push(rank),
+                State::Unlocked => continue,
+                _ => return Err(self.misuse("lock", "that rank is locked already")),
+            }
+            self.set_state(target, State::Unlocked);
+        }
+        let acquired = self.acquire(rank, state);
+        self.set_state(target, if acquired.is_ok() { state } else { State::Unlocked });
         acquired
     }
 
@@ -86,26 +101,24 @@ impl Window {
         Ok(())
     }
 
-    /// Closes the epoch of a single lock that has reached state `least`, and returns its state.
-    #[inline]
-    fn forget_lock(&self, call: &'static str, rank: Rank, least: State) -> Result<State> {
-        let (target, mut epochs) = (self.target(rank)?, self.epochs.lock());
-        let state = target.state();
-        epochs.access = match epochs.access {
-            Access::Locks(1) if state >= least => Access::None,
-            Access::Locks(held) if state >= least => Access::Locks(held - 1),
-            _ => return Err(self.misuse(call, "that rank is not locked")),
-        };
-        self.set_state(target, State::Closed);
-        Ok(state)
-    }
-
     /// Completes this rank's operations on `rank`, and releases its lock.
     #[inline]
     pub fn unlock(&self, rank: Rank) -> Result<()> {
-        let state = self.forget_lock("unlock", rank, State::Unchecked)?;
-        let asked = self.begin_release(rank, state);
-        asked.and(self.finish_release(rank, state))
+        let target = self.target(rank)?;
+        let (state, plain) = (target.state(), self.is_plain(rank));
+        if state <= State::Active || self.locked_all.load(Relaxed) {
+            return Err(self.misuse("unlock", "that rank has no lock of its own"));
+        }
+        self.set_state(target, State::Unlocked);
+        if plain {
+            self.release_here(rank, state);
+            return Ok(());
+        }
+        self.release_in_turn(rank, state)
+    }
+
+    fn release_in_turn(&self, rank: Rank, state: State) -> Result<()> {
+        self.begin_release(rank, state).and(self.finish_release(rank, state))
     }
 
     /// Asks another node to release a lock, behind the epoch's operations.
@@ -125,24 +138,28 @@ impl Window {
     #[inline]
     fn finish_release(&self, rank: Rank, state: State) -> Result<()> {
         let drained = self.drain(rank);
+        self.release_here(rank, state);
+        drained
+    }
+
+    #[inline]
+    fn release_here(&self, rank: Rank, state: State) {
         match (state.lock(), &self.targets[rank.index()].control) {
             (Some((mode, _)), Some(control)) => {
                 control.lock().unlock(mode);
                 self.board.notify(control.watchers());
             }
-            _ => fence(SeqCst),
+            _ => order::flush(),
         }
-        drained
     }
 
     /// Opens a passive-target epoch to every rank, with shared locks. Those on other nodes are
     /// taken only where an operation goes.
     pub fn lock_all(&self, assert: Assert) -> Result<()> {
         let (state, mut epochs) = (state_for(LockMode::Shared, assert), self.epochs.lock());
-        if let Some(why) = epochs.obstacle() {
-            return Err(self.misuse("lock all", why));
-        }
-        epochs.access = Access::LockAll(state);
+        self.begin(&mut epochs, Access::LockAll(state))
+            .map_err(|why| self.misuse("lock all", why))?;
+        self.locked_all.store(true, Relaxed);
         let locked = self.group.neighbours().iter().try_for_each(|&rank| {
             self.acquire(rank, state)?;
             epochs.targets.push(rank);
@@ -160,6 +177,7 @@ impl Window {
             return Err(self.misuse("unlock all", "no lock-all epoch is open"));
         };
         epochs.access = Access::None;
+        self.locked_all.store(false, Relaxed);
         let asked = all(epochs.targets.iter().copied(), |rank| {
             self.set_state(&self.targets[rank.index()], State::Closed);
             self.begin_release(rank, state)
@@ -178,7 +196,7 @@ impl Window {
     /// Completes this rank's operations on `rank`, at both ends.
     #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
-        fence(SeqCst);
+        order::flush();
         if self.is_plain(rank) { Ok(()) } else { self.flush_one(rank, false) }
     }
 
@@ -190,8 +208,7 @@ impl Window {
 
     #[inline(never)]
     fn flush_one(&self, rank: Rank, local: bool) -> Result<()> {
-        let covered = self.target(rank)?.state() > State::Active
-            || matches!(self.epochs.lock().access, Access::LockAll(_));
+        let covered = self.target(rank)?.state() > State::Active || self.locked_all.load(Relaxed);
         match covered {
             false => Err(self.misuse("flush", "that rank is not locked")),
             true if local && !self.runtime.check_races => self.drain_locally(rank),
@@ -205,7 +222,7 @@ impl Window {
 
     /// [`Window::flush`] for every rank.
     pub fn flush_all(&self) -> Result<()> {
-        fence(SeqCst);
+        order::flush();
         self.with_locked(|ranks| {
             self.drain_all(ranks).and(all(ranks.iter().copied(), |rank| self.release_claims(rank)))
         })
@@ -219,16 +236,17 @@ impl Window {
         self.with_locked(|ranks| all(ranks.iter().copied(), |rank| self.drain_locally(rank)))
     }
 
-    /// Runs `flush` on the targets that passive-target epochs have opened.
-    fn with_locked(&self, flush: impl FnOnce(&[Rank]) -> Result<()>) -> Result<()> {
-        let epochs = self.epochs.lock();
+    /// The targets that passive-target epochs have opened.
+    pub(super) fn locked(&self) -> SmallVec<[Rank; 16]> {
         let locked = |rank: &Rank| self.targets[rank.index()].state() > State::Active;
-        let ranks: SmallVec<[Rank; 16]> = match epochs.access {
-            Access::LockAll(_) => SmallVec::from_slice(&epochs.targets),
-            Access::Locks(_) => self.group.ranks().filter(locked).collect(),
-            _ => return Err(self.misuse("flush", "no rank is locked")),
-        };
-        drop(epochs);
+        self.epochs.lock().targets.iter().copied().filter(locked).collect()
+    }
+
+    fn with_locked(&self, flush: impl FnOnce(&[Rank]) -> Result<()>) -> Result<()> {
+        let ranks = self.locked();
+        if ranks.is_empty() {
+            return Err(self.misuse("flush", "no rank is locked"));
+        }
         flush(&ranks)
     }
 

@@ -5,9 +5,10 @@ use transom_core::wire::{Code, Record, Shape, Tag};
 use transom_core::{Layout, Path, Rank};
 
 use super::access::Operation;
+use super::epochs::State;
 use super::window::Window;
 use super::{Remote, Ticket};
-use crate::endpoint::{Endpoint, Entry, Landing, StreamId};
+use crate::endpoint::{Endpoint, Entry, Haste, Landing, StreamId};
 use crate::runtime::Wait;
 use crate::{Error, Result};
 
@@ -112,6 +113,7 @@ impl Window {
             None => (offset, at.layout.parts()),
         };
         let (mut skip, mut fetch) = (0, 0);
+        let unhurried = self.paired && self.targets[at.rank.index()].state() == State::Active;
         loop {
             let sent = self.on_stream(at.rank, |Endpoint { outbound, .. }, stream| {
                 let piece = outbound.max_payload(stream).min(len - skip);
@@ -141,7 +143,13 @@ impl Window {
                         .then(|| unsafe { Landing::new(fetch, result.side(skip)) }),
                 };
                 // SAFETY: the caller vouches for the data.
-                unsafe { outbound.push(stream, entry, false) };
+                unsafe {
+                    outbound.push(
+                        stream,
+                        entry,
+                        if unhurried { Haste::Unhurried } else { Haste::Prompt },
+                    )
+                };
                 skip += piece;
                 Ok(outbound.stream(stream).ticket(fetch))
             })?;

@@ -9,7 +9,7 @@ use transom_core::Rank;
 use super::Ticket;
 use super::epochs::all;
 use super::window::Window;
-use crate::endpoint::{Outbound, StreamId};
+use crate::endpoint::{Endpoint, Outbound, StreamId};
 use crate::runtime::Wait;
 use crate::{Error, Result};
 
@@ -64,6 +64,19 @@ impl Window {
             }
         }
         all(ranks.iter().copied(), |rank| self.drain(rank))
+    }
+
+    /// [`Window::drain`], except that puts need only be on their link ahead of the next barrier.
+    #[inline]
+    pub(super) fn dispatch(&self, rank: Rank) -> Result<()> {
+        self.settle(rank, None, Outbound::dispatch)?;
+        let far = self.targets[rank.index()].stream.get();
+        // Another rank of this node may be the one to tell the agent of the barrier.
+        let Some(&stream) = far.filter(|_| self.group.neighbours().len() > 1) else {
+            return Ok(());
+        };
+        let taken = |endpoint: &mut Endpoint| endpoint.outbound.is_taken(stream).then_some(());
+        self.runtime.wait(Wait::on(self.member(rank)), taken).map_err(|error| self.fail(error))
     }
 
     /// Waits until nothing sent to `rank` uses the caller's buffers.

@@ -86,6 +86,10 @@ pub struct Window {
     pub(super) index: u32,
     pub(super) dynamic: bool,
     pub(super) epochs: Mutex<Epochs>,
+    /// Whether `epochs` is in a lock-all epoch.
+    pub(super) locked_all: AtomicBool,
+    /// Whether the fence can follow puts down the one link that they took; see `active`.
+    pub(super) paired: bool,
     /// The origins of the exposure epoch, and whether one is open.
     pub(super) exposed_to: Mutex<Vec<Rank>>,
     pub(super) exposed: AtomicBool,

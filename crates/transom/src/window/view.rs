@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use crate::Result;
 use crate::buffers::within;
-use crate::raw::Part;
+use crate::raw::{Part, before_load};
 
 /// One rank's part of a window, which other ranks may be changing.
 ///
@@ -66,6 +66,7 @@ impl<T: Pod> View<'_, T> {
     /// The element at `index`.
     #[inline(always)]
     pub fn load(self, index: usize) -> Result<T> {
+        before_load();
         // SAFETY: `range` checked it, and any bits are a `T`.
         Ok(unsafe { self.range(index, 1)?.cast::<Unaligned<T>>().read_volatile() }.0)
     }
@@ -83,6 +84,7 @@ impl<T: Pod> View<'_, T> {
     pub fn load_into(self, start: usize, into: &mut [T]) -> Result<()> {
         let (from, into): (_, &mut [u8]) =
             (self.range(start, into.len())?, bytemuck::cast_slice_mut(into));
+        before_load();
         // The memory may have changed since any earlier load.
         compiler_fence(SeqCst);
         if !into.is_empty() {

@@ -1,0 +1,37 @@
+//! Orders this thread's direct stores before what follows a flush.
+//!
+//! On x86 a store can be passed only by a later load of the same thread, and the fence that
+//! prevents that costs more than the rest of a small put. So there a flush does not fence: the
+//! thread's next load through transom does, if it has stored since the last one.
+
+use std::cell::Cell;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence, fence};
+
+const STORES_STAY_IN_ORDER: bool = cfg!(target_arch = "x86_64");
+
+thread_local! {
+    static STORED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Call when writing a target's memory.
+#[inline(always)]
+pub(super) fn note_store() {
+    if STORES_STAY_IN_ORDER {
+        STORED.set(true);
+    }
+}
+
+/// Call to complete such writes.
+#[inline(always)]
+pub(super) fn flush() {
+    if STORES_STAY_IN_ORDER { compiler_fence(SeqCst) } else { fence(SeqCst) }
+}
+
+/// Call before reading window memory with no atomic update in between.
+#[inline(always)]
+pub(crate) fn before_load() {
+    if STORES_STAY_IN_ORDER && STORED.get() {
+        STORED.set(false);
+        fence(SeqCst);
+    }
+}
