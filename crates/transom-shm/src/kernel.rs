@@ -56,7 +56,7 @@ impl Side<'_> {
 /// # Safety
 ///
 /// The bytes that the move covers must be valid to write in `to` and to read in `from`.
-#[inline]
+#[inline(always)]
 pub unsafe fn copy(to: Side, from: Side, len: usize) {
     // SAFETY: the caller's promise, and the level is this CPU's.
     unsafe {

@@ -18,6 +18,11 @@ const TCP_RUN: usize = 16 << 10;
 /// The least that is worth a transfer when a round trip for a lock or a post must come first.
 const GATED_RUN: usize = 64 << 10;
 
+/// An operation through an inbox is cut into this many pieces, unless they would be smaller than
+/// this, so that its two copies overlap.
+const INBOX_PIECES: usize = 4;
+const INBOX_PIECE: usize = 4 << 10;
+
 /// The size of a rank's staging memory, and of the pieces that pass through it.
 const STAGING: usize = 2 << 20;
 const STAGED_PIECE: usize = 256 << 10;
@@ -113,10 +118,13 @@ impl Window {
             None => (offset, at.layout.parts()),
         };
         let (mut skip, mut fetch) = (0, 0);
+        let near = self.targets[at.rank.index()].control.is_some();
+        let most =
+            if near { (len / INBOX_PIECES).max(INBOX_PIECE).next_multiple_of(64) } else { len };
         let unhurried = self.paired && self.targets[at.rank.index()].state() == State::Active;
         loop {
             let sent = self.on_stream(at.rank, |Endpoint { outbound, .. }, stream| {
-                let piece = outbound.max_payload(stream).min(len - skip);
+                let piece = outbound.max_payload(stream).min(most).min(len - skip);
                 let shape = match plan {
                     Some((plan, count)) => Some((outbound.plan_number(stream, plan)?, count)),
                     None => (piece < len).then_some((Shape::BYTES, len)),
