@@ -1,0 +1,24 @@
+//! Tests of whole jobs: real ranks, on real agents. `harness` says how they are run.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `TRANSOM_BIN` | The `transom` to test. Without it, cargo builds one first |
+//! | `TRANSOM_TEST_FULL=1` | Long waits and long loops run in full |
+//! | `TRANSOM_TEST_SEED` | The first seed of the random tests |
+//! | `TRANSOM_TEST_ROUNDS` | How many seeds each of them tries |
+
+#[macro_use]
+mod harness;
+
+mod atomics;
+mod datatypes;
+mod epochs;
+mod failures;
+mod groups;
+mod misuse;
+mod paths;
+mod progress;
+mod races;
+mod rdma;
+mod reductions;
+mod windows;
