@@ -4,6 +4,7 @@ mod agent;
 mod bench;
 mod demo;
 mod keygen;
+mod mpi;
 mod run;
 
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ enum Command {
     Demo(demo::Args),
     /// Time sixteen one-sided workloads; start it under `transom run`
     Bench(bench::Args),
+    /// Run an MPI program with its one-sided calls on transom; start it under mpirun or srun
+    Mpi(mpi::Args),
     /// Serve this node's jobs
     Agent(Box<agent::Args>),
     /// Make the key by which a cluster's agents know each other
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Demo(args) => demo::main(args),
         Command::Bench(args) => bench::main(args),
+        Command::Mpi(args) => mpi::main(args),
         Command::Agent(args) => agent::main(*args),
         Command::Keygen(args) => keygen::main(args),
     };
