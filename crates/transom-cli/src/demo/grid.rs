@@ -132,7 +132,8 @@ mod tests {
             let grid = Grid::for_ranks(ranks);
             let volume = |rank| grid.block(Rank(rank as u32)).size.iter().product::<usize>();
             assert!((0..ranks).all(|rank| volume(rank) > 0), "{ranks} ranks");
-            assert_eq!((0..ranks).map(volume).sum::<usize>(), grid.cells.iter().product());
+            let cells: usize = grid.cells.iter().product();
+            assert_eq!((0..ranks).map(volume).sum::<usize>(), cells);
         }
     }
 
