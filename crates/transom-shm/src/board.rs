@@ -13,6 +13,7 @@ use transom_core::{Loss, Rank, Traffic};
 use crate::counters::Tables;
 use crate::shared::{self, Atomics};
 use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicU64, Line, Release, SeqCst, fence};
+use crate::{Activity, ActivityLog, Notice, Notices, activity, notice};
 use crate::{Consumer, Counters, Doorbell, Meeting, Producer, Segment, SegmentError};
 use crate::{Shared, Watchers, ring};
 
@@ -44,6 +45,8 @@ struct Plan {
     losses: usize,
     meeting: usize,
     counters: usize,
+    activity: usize,
+    notices: usize,
     agent_rings: usize,
     peer_rings: usize,
     end: usize,
@@ -61,10 +64,23 @@ impl Plan {
         let losses = after(0, (locals + 1) * size_of::<Desk>());
         let meeting = after(losses, (1 + size as usize) * 4);
         let counters = after(meeting, Meeting::size(locals));
-        let agent_rings = after(counters, locals * size_of::<Tables>());
+        let activity = after(counters, locals * size_of::<Tables>());
+        let notices = after(activity, locals * size_of::<Line<activity::Words>>());
+        let agent_rings = after(notices, locals * size_of::<notice::Slots>());
         let peer_rings = after(agent_rings, 4 * locals * ring_span(AGENT_RING));
         let end = after(peer_rings, 2 * locals * locals * ring_span(peer_ring));
-        Self { locals, peer_ring, losses, meeting, counters, agent_rings, peer_rings, end }
+        Self {
+            locals,
+            peer_ring,
+            losses,
+            meeting,
+            counters,
+            activity,
+            notices,
+            agent_rings,
+            peer_rings,
+            end,
+        }
     }
 }
 
@@ -212,6 +228,30 @@ impl Board {
         let mut traffic = Traffic::default();
         (0..self.plan.locals).for_each(|party| traffic += &self.counters(party).traffic());
         traffic
+    }
+
+    /// Where a rank's `party` counts its waits and batches.
+    pub fn activity_log(&self, party: usize) -> ActivityLog {
+        let offset = self.plan.activity + party * size_of::<Line<activity::Words>>();
+        ActivityLog(shared::one(&self.segment, offset).expect(PLANNED))
+    }
+
+    /// The waits and batches of the job's ranks on this node.
+    pub fn activity(&self) -> Activity {
+        let mut activity = Activity::default();
+        (0..self.plan.locals).for_each(|party| self.activity_log(party).add_to(&mut activity));
+        activity
+    }
+
+    /// Where a rank's `party` lists its windows and sleeping threads.
+    pub fn notices(&self, party: usize) -> Notices {
+        let offset = self.plan.notices + party * size_of::<notice::Slots>();
+        Notices(shared::one(&self.segment, offset).expect(PLANNED))
+    }
+
+    /// What a rank's `party` has listed.
+    pub fn notice(&self, party: usize) -> Notice {
+        self.notices(party).read()
     }
 
     /// The size of the largest message between a rank and `party`.

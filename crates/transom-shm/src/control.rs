@@ -10,7 +10,7 @@ use transom_core::Rank;
 
 use crate::shared::{self, Atomics};
 use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicU64, Line, fence_after_update};
-use crate::{AccumulateLock, EpochLock, Segment, Shared, Watchers};
+use crate::{AccumulateLock, EpochLock, LockMode, Segment, Shared, Watchers};
 
 /// How many signals each rank has in each window.
 pub const SIGNALS: usize = 64;
@@ -19,6 +19,10 @@ pub const SIGNALS: usize = 64;
 const OFFERED: u64 = 1;
 /// A member's bit that says "posted to, and not yet completed".
 const EXPOSED: u64 = 2;
+/// A member's bit that says "holds a shared lock", for those who inspect a hung job.
+const SHARING: u64 = 4;
+/// Members in a word of such bits.
+const PER_WORD: usize = 21;
 
 #[derive(Debug)]
 #[repr(C)]
@@ -37,20 +41,20 @@ unsafe impl Atomics for Words {}
 #[derive(Clone, Debug)]
 pub struct Control {
     words: Shared<Words>,
-    /// Two bits for each member of the group.
+    /// Three bits for each member of the group.
     posts: Shared<[AtomicU64]>,
 }
 
 impl Control {
     /// The size of a block for a group of `members`. It must be 128-byte aligned and zeroed.
     pub fn size(members: usize) -> usize {
-        size_of::<Words>() + members.div_ceil(32) * 8
+        size_of::<Words>() + members.div_ceil(PER_WORD) * 8
     }
 
     /// The block at `offset`, or `None` if misaligned or out of range.
     pub fn at(segment: &Arc<Segment>, offset: usize, members: usize) -> Option<Self> {
         let words = shared::one(segment, offset)?;
-        let posts = shared::many(segment, offset + size_of::<Words>(), members.div_ceil(32))?;
+        let posts = shared::many(segment, offset + size_of::<Words>(), members.div_ceil(PER_WORD))?;
         Some(Self { words, posts })
     }
 
@@ -100,12 +104,43 @@ impl Control {
 
     /// Whether the block has room for `member`. The methods below panic otherwise.
     pub fn admits(&self, member: Rank) -> bool {
-        member.index() / 32 < self.posts.len()
+        member.index() / PER_WORD < self.posts.len()
     }
 
     #[inline]
     fn bits(&self, member: Rank, bits: u64) -> (&AtomicU64, u64) {
-        (&self.posts[member.index() / 32], bits << (member.0 % 32 * 2))
+        (&self.posts[member.index() / PER_WORD], bits << (member.index() % PER_WORD * 3))
+    }
+
+    /// Notes that `member` has been granted the lock.
+    #[inline]
+    pub fn note_grant(&self, mode: LockMode, member: Rank) {
+        if mode == LockMode::Shared {
+            let (word, mask) = self.bits(member, SHARING);
+            word.fetch_or(mask, AcqRel);
+        }
+    }
+
+    /// Releases the lock that `member` holds.
+    #[inline]
+    pub fn unlock(&self, mode: LockMode, member: Rank) {
+        if mode == LockMode::Shared {
+            let (word, mask) = self.bits(member, SHARING);
+            word.fetch_and(!mask, AcqRel);
+        }
+        self.lock().unlock(mode);
+    }
+
+    /// Whether `member` holds a shared lock.
+    pub fn is_shared_by(&self, member: Rank) -> bool {
+        let (word, mask) = self.bits(member, SHARING);
+        word.load(Acquire) & mask != 0
+    }
+
+    /// Starts to claim the cache line that [`Control::complete`] will write.
+    #[inline]
+    pub fn approach(&self, member: Rank) {
+        crate::kernel::prefetch::<true>(std::ptr::from_ref(self.bits(member, 0).0).cast());
     }
 
     /// Exposes the window to `member` for one epoch.

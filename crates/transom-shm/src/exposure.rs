@@ -261,10 +261,9 @@ fn synchronise(
                 control.raise(record.offset as usize, wire::take(&mut payload)?, record.op != 0);
             }
         }
-        Code::Unlock => control.lock().unlock(match Gate::parse(record.op)? {
-            Gate::Exclusive => LockMode::Exclusive,
-            _ => LockMode::Shared,
-        }),
+        Code::Unlock if control.admits(member) => {
+            control.unlock(LockMode::of(Gate::parse(record.op)?), member);
+        }
         Code::Complete if control.admits(member) => control.complete(member),
         Code::Probe => return Ok(control.is_closed().then(Fault::freed)),
         Code::Plan => stream.define(payload, record.offset)?,

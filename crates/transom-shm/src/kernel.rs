@@ -20,6 +20,7 @@ mod x87;
 
 use arithmetic::{Combine, Visitor};
 use cpu::Level;
+pub(crate) use cpu::prefetch;
 pub use moves::copy_bytes;
 use transom_core::{Layout, Op, Scalar};
 

@@ -1,5 +1,6 @@
 //! Memory that several processes share, and everything that operates on it.
 
+mod activity;
 mod board;
 mod control;
 mod counters;
@@ -8,6 +9,7 @@ mod exposure;
 pub mod kernel;
 mod lock;
 mod meeting;
+mod notice;
 mod outbox;
 mod pace;
 mod ring;
@@ -15,6 +17,7 @@ mod segment;
 mod shared;
 mod sync;
 
+pub use activity::{Activity, ActivityLog, WaitKind, Waits};
 pub use board::{Board, MAX_LOCAL_RANKS};
 pub use control::{Control, SIGNALS};
 pub use counters::Counters;
@@ -22,6 +25,7 @@ pub use doorbell::{Armed, Doorbell, Watchers};
 pub use exposure::{Applied, Exposure, Memory};
 pub use lock::{AccumulateLock, Accumulating, Claim, EpochLock, LockMode};
 pub use meeting::Meeting;
+pub use notice::{Notice, Notices, Posted, Subject, WaitNotice, WindowId, WindowNotice};
 pub use outbox::Outbox;
 pub use pace::{Pace, Paused, prefer_prompt_wakeups};
 pub use ring::{Consumer, Entry, Producer};

@@ -1,6 +1,7 @@
 //! The two locks of a window, which a rank or the agent can take without ever blocking.
 
 use transom_core::Rank;
+use transom_core::wire::Gate;
 
 use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicU64, Relaxed, Release, fence_after_update};
 
@@ -13,6 +14,13 @@ pub enum LockMode {
     Shared,
     /// Alone.
     Exclusive,
+}
+
+impl LockMode {
+    /// The mode that a gate asks for, if it asks for a lock.
+    pub fn of(gate: Gate) -> Self {
+        if gate == Gate::Exclusive { Self::Exclusive } else { Self::Shared }
+    }
 }
 
 /// How far one attempt to take an [`EpochLock`] has come.

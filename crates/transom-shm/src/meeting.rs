@@ -60,6 +60,12 @@ impl Meeting {
         &self.head.watchers.0
     }
 
+    /// Starts to claim the seat's cache line, while earlier stores are still claiming theirs.
+    #[inline]
+    pub fn approach(&self, seat: usize) {
+        crate::kernel::prefetch::<true>(std::ptr::from_ref(&self.seats[seat]).cast());
+    }
+
     /// Enters barrier `number` with the tag of the call being made.
     #[inline]
     pub fn arrive(&self, seat: usize, number: u64, tag: u64) {

@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 /// Polls before the first yield, when the core seems to be ours alone.
-const SPINS: u32 = 48;
+const SPINS: u32 = 40;
 /// A yield that takes longer than this ran another thread.
 const SWITCHED: Duration = Duration::from_nanos(1200);
 /// A yield that takes longer than this ran a thread that does not yield back.
@@ -63,6 +63,12 @@ impl Pace {
     #[inline]
     pub fn reset(&mut self) {
         *self = Self::new(self.patience);
+    }
+
+    /// When it stopped spinning, if it has.
+    #[inline]
+    pub fn since(&self) -> Option<Instant> {
+        self.since
     }
 
     /// Passes a little time, after a poll that found nothing.

@@ -10,6 +10,7 @@ use transom_core::wire::{self, MAX_MESSAGE, Malformed};
 use transom_fabric::Fabric;
 
 use super::handshake::{Handshake, LinkError};
+use super::stats::LinkState;
 use super::transfers::Transfers;
 
 const PREFIX: usize = size_of::<u64>();
@@ -68,8 +69,8 @@ impl Outgoing {
         self.commit(message.len(), Duration::ZERO);
     }
 
-    /// Hands the fabric what it will take, if any is due by `now`, and returns whether it took any.
-    pub fn send(&mut self, peer: NodeId, fabric: &mut dyn Fabric, now: Duration) -> bool {
+    /// Hands the fabric what it will take, if any is due by `now`, and returns how much.
+    pub fn send(&mut self, peer: NodeId, fabric: &mut dyn Fabric, now: Duration) -> usize {
         let before = self.start;
         while self.start < self.end && self.due <= now {
             match fabric.send(peer, &self.buffer[self.start..self.end]) {
@@ -78,7 +79,7 @@ impl Outgoing {
             }
         }
         self.sent += (self.start - before) as u64;
-        self.start > before
+        self.start - before
     }
 }
 
@@ -189,6 +190,17 @@ impl Links {
             })
         });
         self.busy = busy;
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = LinkState> {
+        self.slots.iter().map(|slot| match slot {
+            Slot::Unused => LinkState::Unused,
+            Slot::Open(link) if link.handshake.as_ref().is_some_and(Handshake::is_done) => {
+                LinkState::Up
+            }
+            Slot::Open(_) => LinkState::Connecting,
+            Slot::Failed => LinkState::Failed,
+        })
     }
 
     pub fn open(&self) -> impl Iterator<Item = &Link> {

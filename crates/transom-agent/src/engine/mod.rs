@@ -11,6 +11,7 @@ mod link;
 mod node;
 mod router;
 mod segments;
+mod stats;
 mod targets;
 mod thread;
 mod transfers;
@@ -19,6 +20,7 @@ use std::os::fd::OwnedFd;
 
 pub use node::{Command, Node};
 pub use segments::Segments;
+pub use stats::{Figure, LinkState, PeerStats, Stats};
 pub use thread::Engine;
 use transom_core::{NodeId, Rank};
 use transom_fabric::Fabric;

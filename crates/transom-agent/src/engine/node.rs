@@ -12,7 +12,10 @@ use super::handshake::{Handshake, LinkError};
 use super::link::Failure;
 use super::router::Router;
 use super::segments::{Regions, Segments};
-use super::{Report, Route};
+use super::{Report, Route, Stats};
+
+/// How often a busy engine measures its queues.
+const SAMPLING: Duration = Duration::from_millis(10);
 
 /// What the control plane tells an engine.
 #[derive(Debug)]
@@ -34,6 +37,7 @@ pub struct Node {
     routes: Vec<Vec<Route>>,
     /// Where the reads that prove writes land.
     scratch: Regions,
+    sampled: Duration,
 }
 
 impl Node {
@@ -50,12 +54,17 @@ impl Node {
         let (world, everywhere) = (board.meeting(), (0..routes.len() as u32).map(NodeId).collect());
         let mut router = Router::new(node, nodes, routes.len(), board, Arc::new(segments));
         router.groups.bind(WORLD, world, everywhere, node)?;
-        Ok(Self { router, fabrics, routes, scratch })
+        Ok(Self { router, fabrics, routes, scratch, sampled: Duration::ZERO })
     }
 
     /// The table in which the job's memory must be registered before ranks refer to it.
     pub fn segments(&self) -> &Arc<Segments> {
         &self.router.segments
+    }
+
+    /// Its figures.
+    pub fn stats(&self) -> &Arc<Stats> {
+        &self.router.stats
     }
 
     /// Takes what the control plane must hear.
@@ -99,6 +108,10 @@ impl Node {
             self.router.reports.extend(report);
             worked = true;
         }
+        if now > self.sampled + SAMPLING {
+            self.sampled = now;
+            self.router.sample();
+        }
         worked
     }
 
@@ -107,6 +120,7 @@ impl Node {
     pub fn arm(&mut self, now: Duration) -> Option<Duration> {
         let limit = self.router.arm();
         let worked = self.step(now) | self.transmit(Duration::MAX);
+        self.router.sample();
         let idle = !worked && self.fabrics.iter_mut().all(|fabric| fabric.arm());
         if idle { limit } else { Some(Duration::ZERO) }
     }
@@ -134,7 +148,8 @@ impl Node {
     }
 
     fn transmit(&mut self, now: Duration) -> bool {
-        let Self { router: Router { links, reports, .. }, fabrics, routes, scratch } = self;
+        let Self { router: Router { links, reports, stats, .. }, fabrics, routes, scratch, .. } =
+            self;
         let mut worked = false;
         links.visit_busy(|peer, link| {
             let routes = &routes[peer.index()];
@@ -143,7 +158,9 @@ impl Node {
             }
             let transfers = link.transfers.has_work();
             let now = if transfers { Duration::MAX } else { now };
-            worked |= link.outgoing.send(peer, &mut *fabrics[routes[0].ours], now);
+            let sent = link.outgoing.send(peer, &mut *fabrics[routes[0].ours], now);
+            stats.peers[peer.index()].sent.add(sent);
+            worked |= sent > 0;
             if transfers {
                 let (sent, _) = link.outgoing.totals();
                 worked |= link.transfers.post(peer, routes, fabrics, scratch, sent);

@@ -13,6 +13,7 @@ use super::client::Client;
 use super::groups::Groups;
 use super::link::Links;
 use super::segments::Segments;
+use super::stats::{PeerStats, Stats};
 use super::targets::{Context, Targets};
 use super::transfers::Waiter;
 
@@ -31,6 +32,7 @@ pub(super) struct Router {
     pub links: Links,
     pub segments: Arc<Segments>,
     pub reports: Vec<Report>,
+    pub stats: Arc<Stats>,
     /// More bytes than honest peers, within their credit, can make this node hold.
     overdraft: usize,
     /// The private copy of a rank's message.
@@ -46,6 +48,7 @@ impl Router {
         segments: Arc<Segments>,
     ) -> Self {
         let locals = board.ranks().len();
+        let peers = (0..node_count).map(|_| PeerStats::default()).collect();
         Self {
             node,
             overdraft: (1 << 30) + 4 * locals * nodes.len() * wire::credit(nodes.len()),
@@ -57,6 +60,7 @@ impl Router {
             links: Links::new(node_count),
             segments,
             reports: Vec::new(),
+            stats: Arc::new(Stats { peers, ..Stats::default() }),
             message: Vec::new(),
         }
     }
@@ -151,7 +155,8 @@ impl Router {
             }
             tag @ (Tag::Write | Tag::Read) => {
                 let command: TransferCommand = wire::take(&mut rest)?;
-                let Some(link) = self.links.to(self.peer_of(command.target)?) else {
+                let peer = self.peer_of(command.target)?;
+                let Some(link) = self.links.to(peer) else {
                     self.abandon([(party, command.stream)]);
                     return Ok(true);
                 };
@@ -161,6 +166,8 @@ impl Router {
                 let direction = if tag == Tag::Write { Direction::Write } else { Direction::Read };
                 let local = self.segments.regions(command.local.segment)?;
                 link.transfers.add(party, direction, &command, local, link.outgoing.totals().1)?;
+                let PeerStats { written, read, .. } = &self.stats.peers[peer.index()];
+                if tag == Tag::Write { written } else { read }.add(command.len as usize);
             }
             Tag::Arrive => self.groups.arrive(wire::take(&mut rest)?, &self.board, &mut self.links),
             tag => {
@@ -198,6 +205,7 @@ impl Router {
     /// Takes the next bytes of the stream from `peer`.
     pub fn receive(&mut self, peer: NodeId, bytes: &[u8], now: Duration) -> Result<(), Malformed> {
         let Some(link) = self.links.to(peer) else { return Ok(()) };
+        self.stats.peers[peer.index()].received.add(bytes.len());
         let mut incoming = std::mem::take(&mut link.incoming);
         incoming.feed(bytes, |message| self.deliver(peer, message, now))?;
         self.links
@@ -261,6 +269,21 @@ impl Router {
     pub fn tend_clients(&mut self, now: Duration) -> bool {
         let clients = self.clients.iter_mut().flatten();
         clients.fold(false, |news, client| client.tend(&self.board, now) | news)
+    }
+
+    /// Brings the figures that are not running totals up to date.
+    pub fn sample(&self) {
+        let (stats, links) = (&self.stats, || self.links.open());
+        stats
+            .peers
+            .iter()
+            .zip(self.links.states())
+            .for_each(|(peer, state)| peer.state.set(state as usize));
+        stats.parked_streams.set(self.targets.parked().len());
+        stats.parked_bytes.set(self.targets.parked_bytes());
+        stats.link_backlog.set(links().map(|link| link.outgoing.len()).sum());
+        stats.rank_backlog.set(self.clients.iter().flatten().map(Client::backlog).sum());
+        stats.transfers.set(links().map(|link| link.transfers.waiters().count()).sum());
     }
 
     /// Asks ranks for a wakeup, and returns how soon to look again regardless.

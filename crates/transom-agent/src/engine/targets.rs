@@ -110,7 +110,7 @@ impl Targets {
         self.parked_bytes
     }
 
-    /// The target and origin of each parked stream, with its key for [`Targets::retry`].
+    /// The streams that are parked.
     pub fn parked(&self) -> Vec<StreamKey> {
         self.parked.keys().copied().collect()
     }
@@ -178,19 +178,21 @@ impl Window {
     ) -> Result<bool, Malformed> {
         let Self { control, shut_out, .. } = self;
         let (lock, claim) = (control.lock(), &mut progress.claim);
-        let admitted = match Gate::parse(header.gate)? {
+        let gate = Gate::parse(header.gate)?;
+        let admitted = match gate {
             Gate::Open => return Ok(true),
-            Gate::Shared => lock.advance(LockMode::Shared, header.origin, claim),
-            Gate::Exclusive => lock.advance(LockMode::Exclusive, header.origin, claim),
+            _ if !control.admits(header.member) => {
+                return Err(Malformed("a rank outside the window's group"));
+            }
+            Gate::Shared | Gate::Exclusive => {
+                lock.advance(LockMode::of(gate), header.origin, claim)
+            }
             Gate::SharedLate
                 if context.now < *progress.since.get_or_insert(context.now) + COURTESY =>
             {
                 lock.try_lock(LockMode::Shared, header.origin)
             }
             Gate::SharedLate => lock.overtake(claim),
-            Gate::Posted if !control.admits(header.member) => {
-                return Err(Malformed("a rank outside the window's group"));
-            }
             Gate::Posted => {
                 let (closed, offered) = (control.is_closed(), control.is_offered(header.member));
                 if offered {
@@ -201,6 +203,9 @@ impl Window {
                 offered || closed
             }
         };
+        if admitted && gate != Gate::Posted {
+            control.note_grant(LockMode::of(gate), header.member);
+        }
         if admitted && matches!(claim, Claim::Queued(_)) {
             context.board.notify(control.watchers());
         }

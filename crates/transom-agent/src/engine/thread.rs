@@ -15,7 +15,7 @@ use transom_core::{Keys, NodeId, Rank, SegmentId};
 use transom_fabric::FabricError;
 use transom_shm::{Board, Pace, Paused, Segment};
 
-use super::{Command, Node, Plan, Report, Segments};
+use super::{Command, Node, Plan, Report, Segments, Stats};
 
 /// How long the engine stays awake after its last work.
 const PATIENCE: Duration = Duration::from_micros(300);
@@ -23,6 +23,7 @@ const PATIENCE: Duration = Duration::from_micros(300);
 /// The control plane's handle on a running engine. Dropping it stops the engine.
 pub struct Engine {
     segments: Arc<Segments>,
+    stats: Arc<Stats>,
     /// `None` tells the thread to stop.
     commands: Sender<Option<Command>>,
     /// Not the ranks' eventfd, which one of them could make block.
@@ -46,12 +47,18 @@ impl Engine {
         let node =
             Node::new(node, nodes, board.clone(), fabrics, routes).map_err(io::Error::other)?;
         let (segments, (commands, inbox)) = (node.segments().clone(), mpsc::channel());
+        let stats = node.stats().clone();
         let thread = thread::Builder::new().name("engine".into()).spawn(move || {
             settle(&cpus);
             run(node, &board, &inbox, &sleep, report);
             drop(wake);
         })?;
-        Ok(Self { segments, commands, bell, thread: Some(thread) })
+        Ok(Self { segments, stats, commands, bell, thread: Some(thread) })
+    }
+
+    /// Its figures, which outlast it.
+    pub fn stats(&self) -> &Arc<Stats> {
+        &self.stats
     }
 
     /// Opens a segment to other nodes. Blocks while its pages are pinned.

@@ -8,8 +8,8 @@ use slab::Slab;
 use transom_core::wire::{self, Code, Done, Fault, Gate, Header, Place, Record, Shape, Tag};
 use transom_core::wire::{MAX_PLAN_BYTES, MAX_PLANS, TransferCommand};
 use transom_core::{Keys, Plan, Rank};
-use transom_shm::Board;
 use transom_shm::kernel::{self, Side};
+use transom_shm::{ActivityLog, Board};
 
 use super::channel::Channel;
 use super::stream::{Fetch, Landing, Stream, StreamId, Transfer};
@@ -77,6 +77,7 @@ pub(crate) struct Outbound {
     board: Board,
     party: usize,
     credit: usize,
+    pub log: ActivityLog,
     channels: Vec<Channel>,
     streams: Slab<Stream>,
     /// Registered memory for transfers from and to memory that is not.
@@ -88,7 +89,16 @@ pub(crate) struct Outbound {
 impl Outbound {
     pub(super) fn new(board: Board, party: usize, ranks: usize) -> Self {
         let (credit, channels, streams) = (wire::credit(ranks), Vec::new(), Slab::new());
-        Self { board, party, credit, channels, streams, staging: None, binds: (0, 0) }
+        Self {
+            log: board.activity_log(party),
+            board,
+            party,
+            credit,
+            channels,
+            streams,
+            staging: None,
+            binds: (0, 0),
+        }
     }
 
     fn channel_to(&mut self, party: usize) -> usize {
@@ -255,6 +265,9 @@ impl Outbound {
             }
             fill(room);
         });
+        if header.window != wire::MAILBOX {
+            self.log.sent_batch();
+        }
         let cost = len + header.fetched as usize;
         stream.costs.push_back(cost);
         stream.debt += cost;

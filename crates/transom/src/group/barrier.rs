@@ -2,15 +2,15 @@
 
 use std::hash::{BuildHasher, Hash};
 
-use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxBuildHasher;
+use spin::mutex::SpinMutexGuard;
 use transom_core::Rank;
 use transom_core::barrier::Ballot;
 use transom_core::wire::{Arrive, Tag};
-use transom_shm::Meeting;
+use transom_shm::{Meeting, WaitKind, WindowId};
 
 use super::team::Team;
-use crate::runtime::Wait;
+use crate::runtime::{BriefLock, Wait};
 use crate::{ErrorKind, Result};
 
 /// The collective calls.
@@ -45,6 +45,12 @@ impl Call {
     pub fn tag(self, arguments: impl Hash) -> u64 {
         (self as u64) << 56 | FxBuildHasher.hash_one(arguments) >> 8
     }
+
+    /// The tag of this call on the group's window number `index`.
+    #[inline]
+    pub fn on_window(self, index: u32) -> u64 {
+        (self as u64) << 56 | u64::from(index)
+    }
 }
 
 fn mismatch(ballots: [Ballot; 2]) -> ErrorKind {
@@ -63,7 +69,7 @@ pub(crate) struct Progress {
 }
 
 /// Held for the length of a collective.
-pub(crate) type Turn<'a> = MutexGuard<'a, Progress>;
+pub(crate) type Turn<'a> = SpinMutexGuard<'a, Progress>;
 
 pub(crate) struct Barrier {
     pub meeting: Meeting,
@@ -71,7 +77,8 @@ pub(crate) struct Barrier {
     pub seats: Vec<Rank>,
     pub seat: usize,
     spans_nodes: bool,
-    progress: Mutex<Progress>,
+    /// Held while waiting, but only ever tried.
+    progress: BriefLock<Progress>,
 }
 
 impl Barrier {
@@ -79,12 +86,12 @@ impl Barrier {
         let seats = team.neighbours();
         let seat = seats.binary_search(&team.rank).expect("a rank is on its own node");
         let spans_nodes = seats.len() < team.members.len();
-        Self { meeting, seats, seat, spans_nodes, progress: Mutex::default() }
+        Self { meeting, seats, seat, spans_nodes, progress: BriefLock::default() }
     }
 
     /// The number of barriers entered, unless this rank is out of step.
     pub fn entered(&self) -> Option<u64> {
-        let progress = self.progress.lock();
+        let progress = self.progress.try_lock()?;
         (!progress.abandoned).then_some(progress.number)
     }
 
@@ -130,7 +137,15 @@ impl Barrier {
             present = absent.unwrap_or(0);
             absent.is_none().then(|| self.meeting.vote(number, &self.seats))
         };
-        let terms = Wait::on(&team.members).watching(self.meeting.watchers());
+        let is = |call: Call| tag >> 56 == call as u64;
+        let window = WindowId { group: team.id, index: u64::from(tag as u32) };
+        let terms = Wait::on(
+            if is(Call::Fence) { WaitKind::Fence } else { WaitKind::Collective },
+            &team.members,
+        )
+        .in_window((is(Call::Fence) || is(Call::FreeWindow)).then_some(window))
+        .at_barrier(team.id, number)
+        .watching(self.meeting.watchers());
         let vote = vote().map_or_else(|| team.runtime.wait(terms, |_| vote()), Ok);
         turn.abandoned = vote.is_err();
         turn.mismatch = vote?.dissent();

@@ -47,6 +47,12 @@ impl Group {
         self.0.barrier.pass(self.team(), tag)
     }
 
+    /// Hints that [`Group::meet`] comes next.
+    #[inline]
+    pub(crate) fn approach(&self) {
+        self.0.barrier.meeting.approach(self.0.barrier.seat);
+    }
+
     /// The ranks on this node, ascending.
     pub(crate) fn neighbours(&self) -> &[Rank] {
         &self.0.barrier.seats

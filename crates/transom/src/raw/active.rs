@@ -11,11 +11,11 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use transom_core::Rank;
 use transom_core::wire::{Code, Gate};
+use transom_shm::WaitKind;
 
 use super::epochs::{Access, State, all};
 use super::window::{Description, Window};
 use crate::group::Call;
-use crate::runtime::Wait;
 use crate::{Error, ErrorKind, Group, Result};
 
 bitflags::bitflags! {
@@ -39,6 +39,7 @@ impl Window {
     /// Collective. Completes every rank's operations since the last fence, and opens the next
     /// epoch to all ranks.
     pub fn fence(&self, assert: Assert) -> Result<()> {
+        self.group.approach();
         let mut epochs = self.epochs.lock();
         let exposure = self.exposure_obstacle().map_or(Ok(()), Err);
         let begun = exposure.and_then(|()| match epochs.access {
@@ -78,7 +79,7 @@ impl Window {
 
     #[inline]
     fn meet_at_fence(&self) -> Result<()> {
-        let meet = || self.group.meet(Call::Fence.tag(self.index)).map(drop);
+        let meet = || self.group.meet(Call::Fence.on_window(self.index)).map(drop);
         meet()?;
         if self.runtime.check_races {
             self.forget_claims();
@@ -133,7 +134,8 @@ impl Window {
         let (target, me) = (&self.targets[rank.index()], self.group.rank());
         if let Some(control) = &target.control {
             if !control.is_offered(me) {
-                let terms = Wait::on(self.member(rank)).watching(control.watchers());
+                let terms =
+                    self.waiting(WaitKind::Post, self.member(rank)).watching(control.watchers());
                 let settled =
                     |_: &mut _| (control.is_closed() || control.is_offered(me)).then_some(());
                 self.runtime.wait(terms, settled).map_err(|error| self.fail(error))?;
@@ -143,6 +145,8 @@ impl Window {
             }
             if target.base.is_null() {
                 control.take_offer(me);
+            } else {
+                control.approach(me);
             }
         } else {
             self.set_gate(rank, Gate::Posted);
@@ -208,7 +212,7 @@ impl Window {
         }
         let waited = origins.drain(..).try_for_each(|origin| {
             let completed = || !control.is_exposed_to(origin);
-            self.await_peers(self.member(origin), [origin], None, completed)
+            self.await_peers(WaitKind::Complete, self.member(origin), [origin], None, completed)
         });
         self.forget_claims();
         self.exposed.store(false, Release);

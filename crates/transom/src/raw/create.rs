@@ -149,6 +149,7 @@ impl Window {
             exposed: false.into(),
             probe: Default::default(),
             name: Default::default(),
+            notice: Default::default(),
             holdings: None,
         };
         // SAFETY: the caller's promise.
@@ -159,10 +160,11 @@ impl Window {
             return Err(error);
         }
         window.holdings = Some(holdings);
+        window.post_notice();
         Ok(window)
     }
 
-    fn own_description(&self) -> &Description {
+    pub(super) fn own_description(&self) -> &Description {
         &self.descriptions[self.group.rank().index()]
     }
 
@@ -282,7 +284,7 @@ impl Window {
         let finished = self.end_epochs();
         self.own_control().close();
         self.board.notify(self.own_control().watchers());
-        let met = self.group.meet(Call::FreeWindow.tag(self.index)).map(drop);
+        let met = self.group.meet(Call::FreeWindow.on_window(self.index)).map(drop);
         self.withdraw();
         if met.is_err() {
             self.runtime.quarantine.lock().push(Box::new(holdings));

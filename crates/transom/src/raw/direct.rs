@@ -4,6 +4,7 @@ use std::slice;
 
 use transom_core::Layout;
 use transom_core::wire::Code;
+use transom_shm::WaitKind;
 use transom_shm::kernel::{self, Side};
 use transom_shm::{AccumulateLock, Accumulating};
 
@@ -11,7 +12,6 @@ use super::access::Operation;
 use super::order;
 use super::window::{Target, Window};
 use crate::Result;
-use crate::runtime::Wait;
 
 /// The most bytes that are accumulated under one hold of the lock.
 const CHUNK: usize = 256 << 10;
@@ -108,7 +108,7 @@ impl Window {
             };
             let moved = |_: &mut _| (lock.holder() != Some(holder)).then_some(());
             self.runtime
-                .wait(Wait::on(&[holder]).napping(), moved)
+                .wait(self.waiting(WaitKind::Lock, &[holder]).napping(), moved)
                 .map_err(|error| self.fail(error))?;
         }
     }

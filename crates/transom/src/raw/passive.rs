@@ -9,13 +9,12 @@ use std::sync::atomic::fence;
 use smallvec::SmallVec;
 use transom_core::Rank;
 use transom_core::wire::{Code, Gate};
-use transom_shm::{Claim, Control, LockMode};
+use transom_shm::{Claim, Control, LockMode, WaitKind};
 
 use super::epochs::{Access, State, all};
 use super::window::Window;
 use super::{Assert, order};
 use crate::Result;
-use crate::runtime::Wait;
 
 fn state_for(mode: LockMode, assert: Assert) -> State {
     match mode {
@@ -84,17 +83,19 @@ impl Window {
             (Some((_, gate)), None) => self.set_gate(rank, gate),
             (Some((mode, _)), Some(control)) => {
                 if !control.lock().try_lock(mode, self.runtime.rank) {
-                    return self.queue_for(control, mode);
+                    self.queue_for(rank, control, mode)?;
                 }
+                control.note_grant(mode, self.group.rank());
             }
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn queue_for(&self, control: &Control, mode: LockMode) -> Result<()> {
+    fn queue_for(&self, rank: Rank, control: &Control, mode: LockMode) -> Result<()> {
         let (me, mut claim) = (self.runtime.rank, Claim::New);
-        let terms = Wait::on(self.members()).watching(control.watchers());
+        let terms = self.waiting(WaitKind::Lock, self.members()).for_peer(self.member(rank)[0]);
+        let terms = terms.watching(control.watchers());
         let granted = |_: &mut _| control.lock().advance(mode, me, &mut claim).then_some(());
         self.runtime.wait(terms, granted).map_err(|error| self.fail(error))?;
         self.board.notify(control.watchers());
@@ -146,7 +147,7 @@ impl Window {
     fn release_here(&self, rank: Rank, state: State) {
         match (state.lock(), &self.targets[rank.index()].control) {
             (Some((mode, _)), Some(control)) => {
-                control.lock().unlock(mode);
+                control.unlock(mode, self.group.rank());
                 self.board.notify(control.watchers());
             }
             _ => order::flush(),

@@ -7,12 +7,12 @@
 use transom_core::races::{Ledger, Use};
 use transom_core::wire::Code;
 use transom_core::{Layout, Rank};
+use transom_shm::WaitKind;
 
 use super::access::Operation;
 use super::window::Window;
 use super::{Local, Remote};
 use crate::Result;
-use crate::runtime::Wait;
 
 /// The most ranges in one record, so that it fits any ring.
 const RANGES: usize = 256;
@@ -75,10 +75,11 @@ impl Window {
     fn ask_ledger(&self, rank: Rank, code: Code, op: u8, payload: &[u8]) -> Result<()> {
         let (needs, number) = (self.member(rank), self.descriptions[rank.index()].number);
         let stream = self.runtime.mailbox(needs[0]);
-        let answer = self.runtime.complete(stream, Wait::on(needs), |outbound| {
-            outbound.push_control(stream, code, op, number.into(), payload);
-            outbound.send(stream)
-        });
+        let answer =
+            self.runtime.complete(stream, self.waiting(WaitKind::Flush, needs), |outbound| {
+                outbound.push_control(stream, code, op, number.into(), payload);
+                outbound.send(stream)
+            });
         answer
             .map_err(|error| self.fail(error))?
             .map_or(Ok(()), |fault| Err(self.refusal(rank, fault)))

@@ -3,13 +3,13 @@
 
 use transom_core::wire::{Code, Record, Shape, Tag};
 use transom_core::{Layout, Path, Rank};
+use transom_shm::WaitKind;
 
 use super::access::Operation;
 use super::epochs::State;
 use super::window::Window;
 use super::{Remote, Ticket};
 use crate::endpoint::{Endpoint, Entry, Haste, Landing, StreamId};
-use crate::runtime::Wait;
 use crate::{Error, Result};
 
 /// The shortest run that is worth a transfer of its own on an RDMA fabric, and over TCP.
@@ -234,7 +234,7 @@ impl Window {
     fn await_staging(&self, stream: StreamId) -> Result<()> {
         let room =
             |endpoint: &mut Endpoint| endpoint.outbound.can_stage(STAGED_PIECE).then_some(());
-        let waited = self.runtime.wait(Wait::on(&[]), room);
+        let waited = self.runtime.wait(self.waiting(WaitKind::Backpressure, &[]), room);
         waited.map_err(|error| self.fail(self.runtime.abandon(stream, error)))
     }
 }

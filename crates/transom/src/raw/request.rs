@@ -5,12 +5,12 @@ use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use transom_core::Rank;
+use transom_shm::WaitKind;
 
 use super::Ticket;
 use super::epochs::all;
 use super::window::Window;
 use crate::endpoint::{Endpoint, Outbound, StreamId};
-use crate::runtime::Wait;
 use crate::{Error, Result};
 
 impl Window {
@@ -39,7 +39,10 @@ impl Window {
         let Some(&stream) = self.targets[rank.index()].stream.get() else {
             return self.check_alive(rank);
         };
-        let terms = Wait::on(self.needs(rank)).until(deadline);
+        let queueing = self.targets[rank.index()].queueing.load(Relaxed);
+        let terms =
+            self.waiting(if queueing { WaitKind::Lock } else { WaitKind::Flush }, self.needs(rank));
+        let terms = terms.for_peer(self.member(rank)[0]).until(deadline);
         match self.runtime.complete(stream, terms, |outbound| start(outbound, stream)) {
             Ok(None) => Ok(()),
             Ok(Some(fault)) => Err(self.refusal(rank, fault)),
@@ -76,7 +79,9 @@ impl Window {
             return Ok(());
         };
         let taken = |endpoint: &mut Endpoint| endpoint.outbound.is_taken(stream).then_some(());
-        self.runtime.wait(Wait::on(self.member(rank)), taken).map_err(|error| self.fail(error))
+        self.runtime
+            .wait(self.waiting(WaitKind::Flush, self.member(rank)), taken)
+            .map_err(|error| self.fail(error))
     }
 
     /// Waits until nothing sent to `rank` uses the caller's buffers.

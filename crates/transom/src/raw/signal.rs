@@ -5,6 +5,7 @@ use std::time::Instant;
 use transom_core::Rank;
 use transom_core::wire::Code;
 use transom_shm::SIGNALS;
+use transom_shm::WaitKind;
 
 use super::window::Window;
 use super::{Local, Remote, Ticket};
@@ -99,7 +100,7 @@ impl Window {
         let (control, me, seen) = (self.own_control(), self.group.rank(), std::cell::Cell::new(0));
         super::before_load();
         let others = self.group.ranks().filter(move |&rank| rank != me);
-        self.await_peers(self.members(), others, deadline, || {
+        self.await_peers(WaitKind::Signal, self.members(), others, deadline, || {
             seen.set(control.signal(index));
             seen.get() >= least
         })?;

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use transom_core::Rank;
 use transom_core::wire::Code;
+use transom_shm::WaitKind;
 
 use super::window::Window;
-use crate::runtime::Wait;
 use crate::{ErrorKind, Result};
 
 /// How long to wait for one answer before going back to the real wait.
@@ -19,12 +19,13 @@ impl Window {
     #[inline]
     pub(super) fn await_peers(
         &self,
+        kind: WaitKind,
         needs: &[Rank],
         peers: impl IntoIterator<Item = Rank>,
         deadline: Option<Instant>,
         done: impl Fn() -> bool,
     ) -> Result<()> {
-        let terms = Wait::on(needs).watching(self.own_control().watchers());
+        let terms = self.waiting(kind, needs).watching(self.own_control().watchers());
         let mut hopeful = peers.into_iter().peekable();
         while !done() {
             let waited =
@@ -54,7 +55,8 @@ impl Window {
             self.runtime.endpoint.lock().outbound.push_control(stream, Code::Probe, 0, 0, &[]);
             (rank, stream)
         });
-        let terms = Wait::on(self.member(asked)).until(Some(Instant::now() + ANSWER));
+        let terms =
+            self.waiting(WaitKind::Flush, self.member(asked)).until(Some(Instant::now() + ANSWER));
         let Ok(fault) = self.runtime.complete(stream, terms, |out| out.send(stream)) else {
             return false;
         };

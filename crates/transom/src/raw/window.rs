@@ -8,12 +8,12 @@ use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 use transom_core::Rank;
 use transom_core::wire::{Fault, FaultCode};
-use transom_shm::{Board, Control, Counters};
+use transom_shm::{Board, Control, Counters, Posted, WaitKind, WindowId, WindowNotice};
 
 use super::epochs::Epochs;
 use crate::endpoint::StreamId;
 use crate::memory::{Block, Pointer, Published};
-use crate::runtime::Runtime;
+use crate::runtime::{Runtime, Wait};
 use crate::{Error, ErrorKind, Group, Loss, Result};
 
 /// What each rank tells the others about its part.
@@ -96,6 +96,7 @@ pub struct Window {
     /// An unanswered question to a rank, on a stream of its own.
     pub(super) probe: Mutex<Option<(Rank, StreamId)>>,
     pub(super) name: Mutex<Option<String>>,
+    pub(super) notice: Mutex<Option<Posted>>,
     /// `None` once freed.
     pub(super) holdings: Option<Holdings>,
 }
@@ -115,6 +116,28 @@ impl Window {
     /// Names the window on this rank.
     pub fn set_name(&self, name: &str) {
         *self.name.lock() = Some(name.into());
+        self.post_notice();
+    }
+
+    #[inline]
+    fn id(&self) -> WindowId {
+        WindowId { group: self.group.team().id, index: self.index.into() }
+    }
+
+    /// Lists the window for `transom status`.
+    pub(super) fn post_notice(&self) {
+        let (own, mut name) = (self.own_description(), [0; _]);
+        name.iter_mut().zip(self.name().bytes()).for_each(|(room, byte)| *room = byte);
+        let (id, size, control) = (self.id(), own.len as u64, own.control.place);
+        let (members, member) = (self.group.size() as u32, self.group.rank());
+        let notice = WindowNotice { id, size, control, members, member, name };
+        *self.notice.lock() = self.runtime.notices.post_window(notice);
+    }
+
+    /// The terms of a wait on this window, which depends on these ranks of the job.
+    #[inline]
+    pub(super) fn waiting<'a>(&self, kind: WaitKind, needs: &'a [Rank]) -> Wait<'a> {
+        Wait::on(kind, needs).in_window(Some(self.id()))
     }
 
     /// One rank's part. That of a dynamic window has no base and no size.

@@ -2,6 +2,7 @@
 
 use transom_core::Rank;
 use transom_core::wire::{Code, MAILBOX};
+use transom_shm::WaitKind;
 
 use super::{Runtime, Wait};
 use crate::Result;
@@ -36,7 +37,7 @@ impl Runtime {
         mut room: &mut [u8],
         needs: &[Rank],
     ) -> Result<()> {
-        self.wait(Wait::on(needs), |endpoint| {
+        self.wait(Wait::on(WaitKind::Collective, needs).for_peer(from), |endpoint| {
             endpoint.inbox.mailbox.read(group, from, &mut room);
             room.is_empty().then_some(())
         })

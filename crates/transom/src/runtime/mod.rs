@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use std::os::fd::AsFd;
 use transom_core::{Loss, NodeId, Rank};
 use transom_proto::{Session, Ticket};
-use transom_shm::{Board, Counters};
+use transom_shm::{Board, Counters, Notices, WaitKind};
 pub(crate) use wait::Wait;
 
 use crate::endpoint::{Endpoint, StreamId};
@@ -23,6 +23,10 @@ use crate::{Error, Result};
 
 /// Called now and then by every wait.
 pub(crate) type IdleHook = Box<dyn Fn() + Send + Sync>;
+
+/// A lock that nobody blocks for while it is held. Its release is a plain store, which halves
+/// what it adds to a small operation.
+pub(crate) type BriefLock<T> = spin::mutex::SpinMutex<T, spin::Yield>;
 
 pub(crate) struct Runtime {
     pub rank: Rank,
@@ -33,8 +37,9 @@ pub(crate) struct Runtime {
     pub board: Board,
     pub party: usize,
     pub counters: Counters,
+    pub notices: Notices,
     pub heap: Heap,
-    pub endpoint: Mutex<Endpoint>,
+    pub endpoint: BriefLock<Endpoint>,
     pub check_races: bool,
     pub idle_hook: OnceLock<IdleHook>,
     /// Memory that the failure of a collective left in doubt: others may still reach it.
@@ -91,8 +96,9 @@ impl Runtime {
             rank,
             party,
             counters: board.counters(party),
+            notices: board.notices(party),
             heap: Heap::new(session.clone(), board.ranks().len()),
-            endpoint: Mutex::new(Endpoint::new(&board, party, nodes.len())),
+            endpoint: BriefLock::new(Endpoint::new(&board, party, nodes.len())),
             check_races: check_races()?,
             idle_hook: OnceLock::new(),
             quarantine: Mutex::default(),
@@ -128,7 +134,9 @@ impl Runtime {
     /// Sends the agent a bind or an unbind, and waits until it has taken effect.
     pub fn bind(&self, message: &[u8]) -> Result<()> {
         let number = self.endpoint.lock().outbound.bind(message);
-        self.wait(Wait::on(&[]), |endpoint| endpoint.outbound.is_bound(number).then_some(()))
+        self.wait(Wait::on(WaitKind::Collective, &[]), |endpoint| {
+            endpoint.outbound.is_bound(number).then_some(())
+        })
     }
 
     /// Ends this rank's part in the job. Unless `clean`, the others are told that it is lost.

@@ -52,7 +52,7 @@ impl Runtime {
         loop {
             let mut endpoint = self.endpoint.lock();
             let attended = std::mem::take(&mut endpoint.attended);
-            if endpoint.poll() {
+            if endpoint.poll() && !attended {
                 pace.reset();
                 continue;
             }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use transom_core::wire::Fault;
 use transom_core::{Loss, Rank};
-use transom_shm::{Pace, Paused, Watchers};
+use transom_shm::{Armed, Pace, Paused, Posted, Subject, WaitKind, Watchers, WindowId};
 
 use super::Runtime;
 use crate::endpoint::{Endpoint, Outbound, StreamId, Ticket, Trouble};
@@ -13,6 +13,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long a wait stays awake with nothing happening.
 const PATIENCE: Duration = Duration::from_millis(1);
+/// How many times one look polls.
+const POLLS: usize = 4;
 /// How long waits outlast news of a loss, which can overtake the lost rank's last messages.
 const GRACE: Duration = Duration::from_millis(50);
 /// The longest sleep where no wakeup exists.
@@ -25,6 +27,7 @@ const STALL: Duration = Duration::from_secs(1);
 pub(crate) struct Wait<'a> {
     /// The ranks of the job without which the event may never come.
     needs: &'a [Rank],
+    subject: Subject,
     watchers: Option<&'a Watchers>,
     deadline: Option<Instant>,
     naps: bool,
@@ -33,8 +36,29 @@ pub(crate) struct Wait<'a> {
 
 impl<'a> Wait<'a> {
     /// A wait for something that comes through a ring.
-    pub fn on(needs: &'a [Rank]) -> Self {
-        Self { needs, watchers: None, deadline: None, naps: false, stalls: false }
+    #[inline]
+    pub fn on(kind: WaitKind, needs: &'a [Rank]) -> Self {
+        let peer = if let [only] = needs { Some(*only) } else { None };
+        let subject = Subject { kind, window: None, peer, barrier: None };
+        Self { needs, subject, watchers: None, deadline: None, naps: false, stalls: false }
+    }
+
+    #[inline]
+    pub fn for_peer(self, peer: Rank) -> Self {
+        Self { subject: Subject { peer: Some(peer), ..self.subject }, ..self }
+    }
+
+    #[inline]
+    pub fn in_window(self, window: Option<WindowId>) -> Self {
+        Self { subject: Subject { window, ..self.subject }, ..self }
+    }
+
+    #[inline]
+    pub fn at_barrier(self, group: u64, number: u64) -> Self {
+        Self {
+            subject: Subject { barrier: Some((group, number)), peer: None, ..self.subject },
+            ..self
+        }
     }
 
     /// For something that these watchers are told of.
@@ -57,53 +81,97 @@ impl<'a> Wait<'a> {
     }
 }
 
+/// A wait in progress.
+struct Waiting<'a> {
+    terms: Wait<'a>,
+    pace: Pace,
+    looks: u32,
+    yields: u32,
+    began: Option<Instant>,
+    /// Present if the next look is the last before a sleep.
+    armed: Option<Armed>,
+    /// Present from the first sleep on.
+    notice: Option<Option<Posted>>,
+}
+
+impl<'a> Waiting<'a> {
+    #[inline]
+    fn new(terms: Wait<'a>) -> Self {
+        Self {
+            terms,
+            pace: Pace::new(PATIENCE),
+            looks: 0,
+            yields: 0,
+            began: None,
+            armed: None,
+            notice: None,
+        }
+    }
+}
+
 impl Runtime {
     /// Waits until `ready` has a value.
     #[inline]
     pub fn wait<T>(
         &self,
-        mut terms: Wait<'_>,
+        terms: Wait<'_>,
         mut ready: impl FnMut(&mut Endpoint) -> Option<T>,
     ) -> Result<T> {
-        let (mut pace, mut yields, mut armed) = (Pace::new(PATIENCE), 0u32, None);
+        let mut waiting = Waiting::new(terms);
         loop {
-            let mut endpoint = self.endpoint.lock();
-            let worked = endpoint.poll();
-            if let Some(value) = ready(&mut endpoint) {
-                return Ok(value);
+            let (mut endpoint, mut worked) = (self.endpoint.lock(), false);
+            for _ in 0..POLLS {
+                worked |= endpoint.poll();
+                if let Some(value) = ready(&mut endpoint) {
+                    let time = waiting.began.map_or(Duration::ZERO, |began| began.elapsed());
+                    endpoint.outbound.log.waited(terms.subject.kind, time);
+                    return Ok(value);
+                }
             }
             endpoint.attended = true;
-            if !worked && (armed.is_some() || yields % 4 == 3) {
-                endpoint.outbound.nudge(armed.is_some());
-                yields += 1;
+            if !worked && (waiting.armed.is_some() || waiting.yields % 4 == 3) {
+                endpoint.outbound.nudge(waiting.armed.is_some());
+                waiting.yields = waiting.yields.wrapping_add(1);
             }
             drop(endpoint);
-            let limit = self.time_left(&terms)?;
-            let bell = self.board.bell(self.party);
-            match armed.take() {
-                _ if worked => pace.reset(),
-                Some(armed) => {
-                    let naps = terms.naps || self.idle_hook.get().is_some();
-                    bell.sleep(armed, limit.into_iter().chain(naps.then_some(NAP)).min());
-                }
-                None => match pace.pause() {
-                    Paused::Spun => {}
-                    paused => {
-                        self.idle_hook.get().inspect(|hook| hook());
-                        yields += 1;
-                        if paused == Paused::Tired {
-                            if std::mem::take(&mut terms.stalls) {
-                                let stalled = Instant::now() + STALL;
-                                terms.deadline =
-                                    Some(terms.deadline.unwrap_or(stalled).min(stalled));
-                            }
-                            armed = Some(bell.arm());
-                            terms.watchers.inspect(|watchers| watchers.add(self.party));
-                        }
-                    }
-                },
-            }
+            self.pass_time(&mut waiting, worked)?;
         }
+    }
+
+    /// What a wait does between two looks.
+    #[inline(never)]
+    fn pass_time(&self, waiting: &mut Waiting<'_>, worked: bool) -> Result<()> {
+        let Waiting { terms, pace, looks, yields, began, armed, notice } = waiting;
+        let (limit, bell) = (self.time_left(terms)?, self.board.bell(self.party));
+        *looks = looks.wrapping_add(1);
+        match armed.take() {
+            _ if worked => pace.reset(),
+            Some(armed) => {
+                notice.get_or_insert_with(|| self.notices.post_wait(terms.subject));
+                let naps = terms.naps || self.idle_hook.get().is_some();
+                bell.sleep(armed, limit.into_iter().chain(naps.then_some(NAP)).min());
+            }
+            None => match pace.pause() {
+                Paused::Spun => {}
+                Paused::Yielded => *yields = yields.wrapping_add(1),
+                Paused::Tired => {
+                    if std::mem::take(&mut terms.stalls) {
+                        let stalled = Instant::now() + STALL;
+                        terms.deadline = Some(terms.deadline.unwrap_or(stalled).min(stalled));
+                    }
+                    *armed = Some(bell.arm());
+                    terms.watchers.inspect(|watchers| watchers.add(self.party));
+                }
+            },
+        }
+        // The clock is too slow for the shortest waits, and the hook for all but long ones.
+        if began.is_none() && (pace.since().is_some() || *looks == 16) {
+            *began = pace.since().or_else(|| Some(Instant::now()));
+        }
+        if armed.is_some() || *looks % 32 == 0 {
+            self.idle_hook.get().inspect(|hook| hook());
+        }
+        Ok(())
     }
 
     /// Takes replies and serves batches, unless another thread is doing so.
@@ -166,7 +234,9 @@ impl Runtime {
 
     #[inline(never)]
     fn wait_until_ready(&self, stream: StreamId, needs: &[Rank]) -> Result<()> {
-        self.wait(Wait::on(needs), |endpoint| endpoint.outbound.is_ready(stream).then_some(()))
+        self.wait(Wait::on(WaitKind::Backpressure, needs), |endpoint| {
+            endpoint.outbound.is_ready(stream).then_some(())
+        })
     }
 
     /// Waits for the work that `start` makes a ticket for, and returns the target's refusal,
@@ -208,7 +278,7 @@ impl Runtime {
     /// stream's first `transfers`. The agent ends each transfer, even on a link that has failed.
     pub fn reclaim(&self, stream: StreamId, fetch: Option<u64>, transfers: u64) {
         // Fails only if the agent is gone, and its devices with it.
-        let _ = self.wait(Wait::on(&[]), |endpoint| {
+        let _ = self.wait(Wait::on(WaitKind::Flush, &[]), |endpoint| {
             let stream = endpoint.outbound.stream(stream);
             stream.cancel(fetch);
             (!stream.lends_memory(transfers)).then_some(())
