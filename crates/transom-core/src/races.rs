@@ -78,9 +78,9 @@ impl Ledger {
         Ok(())
     }
 
-    /// Forgets the accesses of `origin`, which are complete.
-    pub fn release(&mut self, origin: Rank) {
-        self.0.retain(|entry| entry.0 != origin);
+    /// Forgets the accesses of `origin`, which are complete, or all of them but its puts.
+    pub fn release(&mut self, origin: Rank, keep_puts: bool) {
+        self.0.retain(|entry| entry.0 != origin || keep_puts && entry.1 == Use::Write);
     }
 }
 
@@ -94,7 +94,7 @@ mod tests {
         ledger.claim(Rank(1), Use::Write, &[0..8, 16..24, 8..12]).unwrap();
         ledger.claim(Rank(2), Use::Write, &[12..16, 24..32]).unwrap();
         assert_eq!(ledger.claim(Rank(3), Use::Read, &[40..48, 4..14]), Err((Rank(1), 4..12)));
-        ledger.release(Rank(1));
+        ledger.release(Rank(1), false);
         assert_eq!(ledger.claim(Rank(3), Use::Read, &[40..48, 4..14]), Err((Rank(2), 12..14)));
     }
 

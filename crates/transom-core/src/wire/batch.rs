@@ -130,7 +130,8 @@ coded! {
         /// Enter the payload's byte ranges, used as `op` says, in the race checker's ledger
         /// for window `offset`. Mailbox only.
         Claim,
-        /// Take the origin's claims out of that ledger. Mailbox only.
+        /// Take the origin's claims out of that ledger, but for its puts if `op` is not 0.
+        /// Mailbox only.
         Release,
     }
 }

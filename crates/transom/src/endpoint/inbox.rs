@@ -57,7 +57,7 @@ impl Mailbox {
             }
             let Some(ledger) = self.ledgers.get_mut(&(record.offset as u32)) else { continue };
             if code == Code::Release {
-                ledger.release(origin);
+                ledger.release(origin, record.op != 0);
                 continue;
             }
             let bounds: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(payload);

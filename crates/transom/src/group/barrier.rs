@@ -106,9 +106,8 @@ impl Barrier {
         if let Some(ballots) = turn.mismatch {
             return Err(mismatch(ballots).into());
         }
-        if turn.abandoned {
-            team.runtime.check_alive(&team.members)?;
-        }
+        // A rank that counts as lost must not vote.
+        team.runtime.check_alive(if turn.abandoned { &team.members } else { &[] })?;
         turn.number += 1;
         let number = turn.number;
         self.meeting.arrive(self.seat, number, tag);

@@ -255,7 +255,7 @@ impl Window {
         } else {
             // SAFETY: the range was checked above, and the caller vouches for the rest.
             unsafe { self.apply(target, *operation, offset, at.layout)? };
-            (Path::Shm, Ticket::DONE)
+            (Path::Shm, self.finished(at.rank, operation.code))
         };
         self.counters.count(operation.kind, path, operation.len);
         Ok(ticket)

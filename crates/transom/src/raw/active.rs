@@ -174,12 +174,13 @@ impl Window {
         let target = &self.targets[rank.index()];
         let posted = if target.state() == State::Invited { self.accept_post(rank) } else { Ok(()) };
         self.set_state(target, State::Closed);
-        posted?;
+        // Not afterwards: a target that has been told may leave at once.
+        posted.and_then(|()| self.check_alive(rank))?;
         match &target.control {
             Some(control) if !target.base.is_null() => {
                 control.complete(self.group.rank());
                 self.board.notify(control.watchers());
-                self.check_alive(rank)
+                Ok(())
             }
             _ => self.send_control(rank, Code::Complete, 0, 0, &[]),
         }

@@ -11,7 +11,7 @@ use transom_shm::WaitKind;
 
 use super::access::Operation;
 use super::window::Window;
-use super::{Local, Remote};
+use super::{Local, Remote, Ticket};
 use crate::Result;
 
 /// The most ranges in one record, so that it fits any ring.
@@ -41,6 +41,16 @@ impl Window {
             self.claim_buffer(Use::Write, operation.result, operation.len)?;
         }
         Ok(())
+    }
+
+    /// The ticket of an operation that is over. The checker must hear of a wait for it, which
+    /// [`Ticket::DONE`] would skip.
+    pub(super) fn finished(&self, rank: Rank, code: Code) -> Ticket {
+        if !self.runtime.check_races {
+            return Ticket::DONE;
+        }
+        self.stream(rank);
+        Ticket { target: Some(rank), fetch: code.fetches().into(), ..Ticket::DONE }
     }
 
     /// Enters a buffer of the caller's, if it is in the window.
@@ -92,6 +102,14 @@ impl Window {
             return Ok(());
         }
         self.ask_ledger(rank, Code::Release, 0, &[]).and(self.release_own_claims())
+    }
+
+    /// The same after a wait for one operation. One that fetches completes no put.
+    pub(super) fn release_awaited(&self, rank: Rank, fetches: bool) -> Result<()> {
+        if !self.runtime.check_races {
+            return Ok(());
+        }
+        self.ask_ledger(rank, Code::Release, fetches.into(), &[]).and(self.release_own_claims())
     }
 
     #[inline]

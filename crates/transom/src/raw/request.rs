@@ -108,7 +108,8 @@ impl Window {
 
     fn wait_in_flight(&self, ticket: Ticket, deadline: Option<Instant>) -> Result<()> {
         let Some((rank, _)) = self.route(&ticket)? else { return Ok(()) };
-        self.settle(rank, deadline, |_, _| ticket).and_then(|()| self.release_claims(rank))
+        self.settle(rank, deadline, |_, _| ticket)?;
+        self.release_awaited(rank, ticket.fetch != 0)
     }
 
     /// Sends an operation on its way, if it is waiting for more to share its batch.
