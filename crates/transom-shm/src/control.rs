@@ -15,8 +15,9 @@ use crate::{AccumulateLock, EpochLock, LockMode, Segment, Shared, Watchers};
 /// How many signals each rank has in each window.
 pub const SIGNALS: usize = 64;
 
-/// A member's bit that says "posted to, and not yet started".
-const OFFERED: u64 = 1;
+/// A member's bit that flips at each post to it. The member counts its own epochs, so it can
+/// tell the next post from the last without writing here.
+const ODD: u64 = 1;
 /// A member's bit that says "posted to, and not yet completed".
 const EXPOSED: u64 = 2;
 /// A member's bit that says "holds a shared lock", for those who inspect a hung job.
@@ -143,32 +144,25 @@ impl Control {
         crate::kernel::prefetch::<true>(std::ptr::from_ref(self.bits(member, 0).0).cast());
     }
 
-    /// Exposes the window to `member` for one epoch.
+    /// Exposes the window to `member` for one epoch. It must not be exposed already.
     #[inline]
     pub fn post(&self, member: Rank) {
-        let (word, mask) = self.bits(member, OFFERED | EXPOSED);
-        word.fetch_or(mask, AcqRel);
+        let (word, mask) = self.bits(member, ODD | EXPOSED);
+        word.fetch_xor(mask, AcqRel);
         fence_after_update();
     }
 
-    /// Whether a post awaits `member`.
+    /// Whether `member` has been posted to an odd number of times.
     #[inline]
-    pub fn is_offered(&self, member: Rank) -> bool {
-        let (word, mask) = self.bits(member, OFFERED);
+    pub fn has_odd_posts(&self, member: Rank) -> bool {
+        let (word, mask) = self.bits(member, ODD);
         word.load(Acquire) & mask != 0
-    }
-
-    /// Uses up the post to `member`. Needed where its next epoch could look for a post
-    /// before its [`Control::complete`] has been applied.
-    pub fn take_offer(&self, member: Rank) {
-        let (word, mask) = self.bits(member, OFFERED);
-        word.fetch_and(!mask, AcqRel);
     }
 
     /// Ends the access epoch of `member`.
     #[inline]
     pub fn complete(&self, member: Rank) {
-        let (word, mask) = self.bits(member, OFFERED | EXPOSED);
+        let (word, mask) = self.bits(member, EXPOSED);
         word.fetch_and(!mask, AcqRel);
         fence_after_update();
     }

@@ -209,7 +209,7 @@ fn access(
     let (target, data) = (Side { base, layout, skip }, Side::packed(payload.as_ptr(), len));
     if code.fetches() {
         // SAFETY: `locate` checked the target, and the reply has `len` bytes left.
-        unsafe { kernel::copy(Side::packed(reply.as_mut_ptr(), len), target, len) };
+        unsafe { kernel::pack(reply.as_mut_ptr(), target, len) };
     }
     match code {
         // SAFETY: `locate` checked the target, and the payload has `len` bytes.

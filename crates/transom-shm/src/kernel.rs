@@ -68,6 +68,40 @@ pub unsafe fn copy(to: Side, from: Side, len: usize) {
     }
 }
 
+/// [`copy`] to `len` contiguous bytes that another core has read, as in a ring.
+///
+/// Many small stores would each fetch their line from that core first, and one long copy need
+/// not. So scattered data is gathered in this core's cache on the way, which takes half the time.
+///
+/// # Safety
+///
+/// As for [`copy`].
+#[inline(always)]
+pub unsafe fn pack(to: *mut u8, from: Side, len: usize) {
+    #[inline(never)]
+    unsafe fn gather(to: *mut u8, from: &Side, len: usize) {
+        let mut near = std::mem::MaybeUninit::<[u8; 32 << 10]>::uninit();
+        for done in (0..len).step_by(size_of_val(&near)) {
+            let (len, near) = (size_of_val(&near).min(len - done), near.as_mut_ptr().cast::<u8>());
+            // SAFETY: the promise of `pack`'s caller, and `near` has room for `len` bytes.
+            unsafe {
+                copy(Side::packed(near, len), Side { skip: from.skip + done, ..*from }, len);
+                copy_bytes(to.add(done), near, len);
+            }
+        }
+    }
+
+    let scattered = len >= 4 << 10 && from.layout.as_run().is_none();
+    // SAFETY: the caller's promise.
+    unsafe {
+        if scattered && len <= from.layout.size().saturating_sub(from.skip) {
+            gather(to, &from, len);
+        } else {
+            copy(Side::packed(to, len), from, len);
+        }
+    }
+}
+
 /// Sets `to = to op from` for the scalars in `len` packed bytes, leaving padding alone.
 ///
 /// Does nothing if [`Op::check`] refuses the pair. If `len`, a skip or a run is not whole

@@ -17,6 +17,8 @@ const SWITCHED: Duration = Duration::from_nanos(1200);
 const SLICE: Duration = Duration::from_micros(900);
 /// How long to avoid yielding after that. Each new attempt may cost a slice.
 const WARY: Duration = Duration::from_millis(50);
+/// How long to hold on to a contested core, about what a sleep and a wakeup cost.
+const HOLD: Duration = Duration::from_micros(20);
 
 #[derive(Clone, Copy)]
 enum Core {
@@ -46,7 +48,7 @@ pub struct Pace {
 pub enum Paused {
     /// It spun for some nanoseconds.
     Spun,
-    /// It offered the core to other threads.
+    /// It has spun for a while, and offered the core to other threads if they would give it back.
     Yielded,
     /// Nothing: it is time to sleep.
     Tired,
@@ -84,10 +86,12 @@ impl Pace {
 
     fn give_way(&mut self) -> Paused {
         let (core, now) = (CORE.get(), Instant::now());
-        if now - *self.since.get_or_insert(now) > self.patience
-            || matches!(core, Core::Contested { until } if now < until)
-        {
+        let waited = now - *self.since.get_or_insert(now);
+        let contested = matches!(core, Core::Contested { until } if now < until);
+        if waited > if contested { self.patience.min(HOLD) } else { self.patience } {
             return Paused::Tired;
+        } else if contested {
+            return Paused::Yielded;
         }
         std::thread::yield_now();
         let away = now.elapsed();

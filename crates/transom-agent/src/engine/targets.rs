@@ -193,17 +193,16 @@ impl Window {
                 lock.try_lock(LockMode::Shared, header.origin)
             }
             Gate::SharedLate => lock.overtake(claim),
-            Gate::Posted => {
-                let (closed, offered) = (control.is_closed(), control.is_offered(header.member));
-                if offered {
-                    control.take_offer(header.member);
-                } else if closed {
+            Gate::OddPost | Gate::EvenPost => {
+                let closed = control.is_closed();
+                let posted = control.has_odd_posts(header.member) == (gate == Gate::OddPost);
+                if closed && !posted {
                     shut_out.insert(header.origin);
                 }
-                offered || closed
+                return Ok(posted || closed);
             }
         };
-        if admitted && gate != Gate::Posted {
+        if admitted {
             control.note_grant(LockMode::of(gate), header.member);
         }
         if admitted && matches!(claim, Claim::Queued(_)) {

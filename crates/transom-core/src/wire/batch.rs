@@ -36,8 +36,10 @@ coded! {
         Exclusive,
         /// The origin gets a shared lock, for a lock-all epoch that already holds others.
         SharedLate,
-        /// The target posts to the origin.
-        Posted,
+        /// The target has posted to the origin an odd number of times.
+        OddPost,
+        /// The same, an even number of times.
+        EvenPost,
     }
 }
 
@@ -117,7 +119,7 @@ coded! {
         PutSignal,
         /// Release the lock that the [`Gate`] in `op` took.
         Unlock,
-        /// End the access epoch that [`Gate::Posted`] began.
+        /// End the access epoch that a post allowed.
         Complete,
         /// Fail if the target is freeing the window.
         Probe,

@@ -19,6 +19,8 @@ use crate::{Error, Result};
 
 /// A record with this much payload is written straight into the ring, which ends its batch.
 const LARGE: usize = 1024;
+/// On one node a batch leaves at this size, so that the target applies it while the next fills.
+const NEAR_BATCH: usize = 2 << 10;
 /// The most that a batch spends on other things than one record's payload.
 const OVERHEAD: usize = 512;
 
@@ -63,13 +65,7 @@ impl<'a> Entry<'a> {
         self.shape.inspect(|shape| wire::put(&mut room, shape));
         let payload = &mut room[..self.record.payload(self.code)];
         // SAFETY: the caller vouches for the source, and the destination is a slice.
-        unsafe {
-            kernel::copy(
-                Side::packed(payload.as_mut_ptr(), payload.len()),
-                self.payload,
-                payload.len(),
-            )
-        };
+        unsafe { kernel::pack(payload.as_mut_ptr(), self.payload, payload.len()) };
     }
 }
 
@@ -115,7 +111,9 @@ impl Outbound {
         let (origin, stream) = (self.board.ranks()[self.party], self.streams.vacant_key() as u32);
         let tag = Tag::Batch as u8;
         let header = Header { tag, origin, target, window, stream, member, ..Header::default() };
-        self.streams.insert(Stream::new(header, peer, channel));
+        let near = self.channels[channel].party != self.board.agent();
+        let enough = if near { NEAR_BATCH } else { self.channels[channel].max_message - OVERHEAD };
+        self.streams.insert(Stream::new(header, peer, channel, enough));
         StreamId(stream)
     }
 
@@ -158,6 +156,31 @@ impl Outbound {
         stream.open.is_empty() && std::mem::take(&mut stream.header.gate) != 0
     }
 
+    /// Adds a short record that fetches nothing to a batch that is open already and has room for
+    /// it, and returns its ticket. This is what a burst does nearly every time.
+    #[inline(always)]
+    pub fn append(
+        &mut self,
+        id: StreamId,
+        code: Code,
+        record: Record,
+        payload: &[u8],
+    ) -> Option<Ticket> {
+        let stream = self.stream(id);
+        if stream.open.is_empty() || stream.open.len() + payload.len() > stream.enough {
+            return None;
+        }
+        stream.header.flags |= if code.is_atomic() { Header::ATOMIC } else { 0 };
+        stream.open.extend_from_slice(bytemuck::bytes_of(&record));
+        match <[u8; 8]>::try_from(payload) {
+            Ok(word) => stream.open.extend_from_slice(&word),
+            Err(_) => {
+                stream.open.extend(payload.iter().chain(&[0; 7]).take(wire::padded(payload.len())))
+            }
+        }
+        Some(stream.ticket(0))
+    }
+
     /// Adds a record.
     ///
     /// # Safety
@@ -176,7 +199,10 @@ impl Outbound {
             self.poll_channel(stream.channel);
         }
         let stream = self.stream(id);
-        let last = last || len + reply >= LARGE && !stream.has_unsent_gate() || stream.is_idle();
+        let last = last
+            || len + reply >= LARGE && !stream.has_unsent_gate()
+            || stream.is_idle()
+            || stream.open.len() + len > stream.enough;
         if entry.code.is_atomic() {
             stream.header.flags |= Header::ATOMIC;
         }
@@ -260,9 +286,8 @@ impl Outbound {
         self.channels[stream.channel].ask(&self.board, len, |mut room| {
             wire::put(&mut room, header);
             let (earlier, room) = room.split_at_mut(open.len());
-            if !open.is_empty() {
-                earlier.copy_from_slice(open);
-            }
+            // SAFETY: both are slices of that length.
+            unsafe { kernel::copy_bytes(earlier.as_mut_ptr(), open.as_ptr(), open.len()) };
             fill(room);
         });
         if header.window != wire::MAILBOX {

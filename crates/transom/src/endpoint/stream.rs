@@ -105,6 +105,8 @@ pub(crate) struct Stream {
     peer: Rank,
     /// The records of the open batch.
     pub(super) open: Vec<u8>,
+    /// The size at which the open batch leaves.
+    pub(super) enough: usize,
     /// The index of its channel.
     pub(super) channel: usize,
     /// The credit that each unanswered batch uses, and their sum.
@@ -131,8 +133,8 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn new(header: Header, peer: Rank, channel: usize) -> Self {
-        Self { header, peer, channel, ..Self::default() }
+    pub(super) fn new(header: Header, peer: Rank, channel: usize, enough: usize) -> Self {
+        Self { header, peer, channel, enough, ..Self::default() }
     }
 
     /// The target, as a rank of the job.

@@ -3,12 +3,16 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use transom_core::wire::Code;
-use transom_core::{Kind, Op, Path, Scalar};
+use transom_core::wire::{Code, Record};
+use transom_core::{Kind, Op, Path, Rank, Scalar};
 
+use super::remote::is_fine;
 use super::window::{Target, Window};
 use super::{Local, Remote, Ticket};
 use crate::{Error, ErrorKind, Result};
+
+/// The longest operation that tries [`Window::join_batch`].
+const SHORT: usize = 64;
 
 /// An operation whose own arguments have been checked.
 #[derive(Clone, Copy)]
@@ -42,7 +46,7 @@ impl<'a> Operation<'a> {
 
 /// The byte offset of `at`, if all of its layout lies before `end`.
 #[inline(always)]
-fn locate(target: &Target, at: &Remote<'_>, end: usize) -> Option<usize> {
+pub(super) fn locate(target: &Target, at: &Remote<'_>, end: usize) -> Option<usize> {
     let (offset, span) = (at.displacement.checked_mul(target.unit)?, at.layout.span());
     offset.checked_add_signed(span.start)?;
     (offset.checked_add_signed(span.end)? < end).then_some(offset)
@@ -126,7 +130,7 @@ impl Window {
         scalar: Scalar,
         from: *const u8,
         into: *mut u8,
-        (rank, displacement): (transom_core::Rank, usize),
+        (rank, displacement): (Rank, usize),
     ) -> Result<Ticket> {
         let (from, into) = (Local::bytes(from, scalar.size()), Local::bytes(into, scalar.size()));
         let at = Remote { rank, displacement, layout: into.layout };
@@ -166,7 +170,7 @@ impl Window {
         scalar: Scalar,
         [expected, new]: [*const u8; 2],
         into: *mut u8,
-        (rank, displacement): (transom_core::Rank, usize),
+        (rank, displacement): (Rank, usize),
     ) -> Result<Ticket> {
         let (len, mut values) = (scalar.size(), [0u8; 64]);
         let (first, second) = values[..2 * len].split_at_mut(len);
@@ -220,11 +224,23 @@ impl Window {
     unsafe fn perform(&self, operation: Operation<'_>, at: Remote<'_>) -> Result<Ticket> {
         if let Some(target) = self.targets.get(at.rank.index())
             && let Some(offset) = locate(target, &at, target.direct.load(Acquire))
+            && !(operation.code == Code::Put && is_fine(at.layout))
         {
             // SAFETY: `direct` is 0 unless the target's memory is at `base`, and bounds it.
             unsafe { self.apply(target, operation, offset, at.layout)? };
             self.counters.count(operation.kind, Path::Shm, operation.len);
             return Ok(Ticket::DONE);
+        }
+        let plain = at.layout.parts().is_none() && operation.data.layout.parts().is_none();
+        if plain && !operation.code.fetches() && (1..=SHORT).contains(&operation.len) {
+            let Operation { kind, code, op, scalar, data, len, .. } = operation;
+            let record = Record { op: op as u8, scalar: scalar as u8, ..Record::new(code, 0, len) };
+            // SAFETY: the data is `len` plain bytes, for which the caller vouches.
+            let payload = unsafe { std::slice::from_raw_parts(data.base, len) };
+            let at = (at.rank, at.displacement, at.layout.size());
+            if let Some(ticket) = self.join_batch(kind, code, record, payload, at) {
+                return Ok(ticket);
+            }
         }
         // Copies made here keep the originals in registers on the path above.
         let (operation, at) = (Operation { ..operation }, Remote { ..at });
@@ -249,7 +265,7 @@ impl Window {
         if self.runtime.check_races {
             self.claim(operation, at, offset)?;
         }
-        let (path, ticket) = if target.base.is_null() {
+        let (path, ticket) = if target.base.is_null() || self.should_hand_over(operation, at) {
             // SAFETY: the caller's promise.
             unsafe { self.send(operation, at, offset)? }
         } else {

@@ -1,16 +1,16 @@
 //! Active-target synchronisation: fence, and post, start, complete and wait.
 //!
-//! A post sends nothing. It sets a bit at the target, which an origin on the node reads, and for
+//! A post sends nothing. It flips a bit at the target, which an origin on the node reads, and for
 //! which a batch from another node waits there. So an epoch costs one message.
 //!
 //! A fence waits for its operations' replies and then runs a barrier. Between just two nodes over
 //! TCP it does not wait for the replies to puts: everything is applied in the order sent, and the
 //! barrier's one message travels behind them.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use transom_core::Rank;
 use transom_core::wire::{Code, Gate};
+use transom_core::{Path, Rank};
 use transom_shm::WaitKind;
 
 use super::epochs::{Access, State, all};
@@ -68,11 +68,10 @@ impl Window {
     /// Whether the group is on two nodes, which TCP joins, and agents apply all its batches.
     pub(super) fn is_paired(group: &Group, descriptions: &[Description]) -> bool {
         let runtime = group.runtime();
-        let far = group.team().members.iter().filter(|&&member| !runtime.is_near(member));
-        let mut nodes = far.map(|&member| runtime.node_of(member));
-        nodes
-            .next()
-            .is_some_and(|other| !runtime.rdma[other.index()] && nodes.all(|node| node == other))
+        let mut far = group.team().members.iter().filter(|&&member| !runtime.is_near(member));
+        let Some(&first) = far.next() else { return false };
+        runtime.batch_path(first) == Path::Tcp
+            && far.all(|&member| runtime.node_of(member) == runtime.node_of(first))
             && descriptions.iter().all(|description| description.mapped != 0)
             && !runtime.check_races
     }
@@ -109,7 +108,9 @@ impl Window {
         }
         self.exposed.store(true, Release);
         exposed_to.extend_from_slice(origins);
-        origins.iter().for_each(|&origin| control.post(origin));
+        exposed_to.sort_unstable();
+        exposed_to.dedup();
+        exposed_to.iter().for_each(|&origin| control.post(origin));
         self.board.notify(control.watchers());
         Ok(())
     }
@@ -132,25 +133,25 @@ impl Window {
     /// Opens an invited target, once it has posted if it is on this node.
     pub(super) fn accept_post(&self, rank: Rank) -> Result<()> {
         let (target, me) = (&self.targets[rank.index()], self.group.rank());
+        let odd = !target.odd_posts.load(Relaxed);
         if let Some(control) = &target.control {
-            if !control.is_offered(me) {
+            let posted = || control.has_odd_posts(me) == odd;
+            if !posted() {
                 let terms =
                     self.waiting(WaitKind::Post, self.member(rank)).watching(control.watchers());
-                let settled =
-                    |_: &mut _| (control.is_closed() || control.is_offered(me)).then_some(());
+                let settled = |_: &mut _| (control.is_closed() || posted()).then_some(());
                 self.runtime.wait(terms, settled).map_err(|error| self.fail(error))?;
-                if !control.is_offered(me) {
+                if !posted() {
                     return Err(self.fail(ErrorKind::Freed { rank }));
                 }
             }
-            if target.base.is_null() {
-                control.take_offer(me);
-            } else {
+            if !target.base.is_null() {
                 control.approach(me);
             }
         } else {
-            self.set_gate(rank, Gate::Posted);
+            self.set_gate(rank, if odd { Gate::OddPost } else { Gate::EvenPost });
         }
+        target.odd_posts.store(odd, Relaxed);
         self.set_state(target, State::Active);
         Ok(())
     }

@@ -140,6 +140,7 @@ impl Window {
             runtime: runtime.clone(),
             group: group.clone(),
             paired: Self::is_paired(group, &descriptions),
+            hands_over: Self::can_hand_over(group),
             locked_all: false.into(),
             descriptions,
             index: group.next_window(&turn),
@@ -189,17 +190,19 @@ impl Window {
         let wanted =
             wanted.flat_map(|d| [d.control, if d.mapped != 0 { d.memory } else { d.control }]);
         holdings.mappings = self.runtime.heap.open(&wanted.collect::<Vec<_>>())?;
-        let far = |&Description { len, unit, .. }: &Description| Target {
+        let far = |(&Description { len, unit, .. }, &member): (&Description, &Rank)| Target {
+            batch_path: self.runtime.batch_path(member),
             direct: 0.into(),
             unit,
             base: ptr::null_mut(),
             len,
             state: 0.into(),
             queueing: false.into(),
+            odd_posts: false.into(),
             stream: Default::default(),
             control: None,
         };
-        self.targets = self.descriptions.iter().map(far).collect();
+        self.targets = self.descriptions.iter().zip(self.members()).map(far).collect();
         for (rank, [control, memory]) in near.iter().zip(holdings.mappings.as_chunks().0) {
             let target = &mut self.targets[rank.index()];
             target.control =
@@ -220,7 +223,8 @@ impl Window {
     /// As for [`Window::new`].
     unsafe fn expose(&self, own: &Own) -> Result<()> {
         let &Description { number, mapped, control, memory, .. } = self.own_description();
-        if mapped == 0 {
+        let serves = mapped == 0 || self.hands_over;
+        if serves {
             let memory = match self.dynamic {
                 true => Memory::Attached(Default::default()),
                 false => Memory::Range { base: own.base, len: own.len },
@@ -232,7 +236,7 @@ impl Window {
         if self.runtime.check_races {
             self.runtime.endpoint.lock().inbox.mailbox.ledgers.insert(number, Ledger::default());
         }
-        if mapped == 0 || self.runtime.check_races {
+        if serves || self.runtime.check_races {
             self.runtime.start_service()?;
         }
         if !self.spans_nodes() {

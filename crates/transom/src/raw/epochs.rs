@@ -107,7 +107,7 @@ impl Window {
 
     /// Makes the next batch to a target on another node wait there for `gate`.
     pub(super) fn set_gate(&self, rank: Rank, gate: Gate) {
-        let (stream, locks) = (self.stream(rank), gate != Gate::Posted);
+        let (stream, locks) = (self.stream(rank), !matches!(gate, Gate::OddPost | Gate::EvenPost));
         self.targets[rank.index()].queueing.store(locks, Relaxed);
         self.runtime.endpoint.lock().outbound.set_gate(stream, gate);
     }

@@ -2,15 +2,15 @@
 //! runs at the target are long, and otherwise as records in batches.
 
 use transom_core::wire::{Code, Record, Shape, Tag};
-use transom_core::{Layout, Path, Rank};
+use transom_core::{Kind, Layout, Path, Rank};
 use transom_shm::WaitKind;
 
-use super::access::Operation;
-use super::epochs::State;
+use super::access::{Operation, locate};
+use super::epochs::{Access, State};
 use super::window::Window;
 use super::{Remote, Ticket};
 use crate::endpoint::{Endpoint, Entry, Haste, Landing, StreamId};
-use crate::{Error, Result};
+use crate::{Error, Group, Result};
 
 /// The shortest run that is worth a transfer of its own on an RDMA fabric, and over TCP.
 const RDMA_RUN: usize = 2 << 10;
@@ -18,10 +18,10 @@ const TCP_RUN: usize = 16 << 10;
 /// The least that is worth a transfer when a round trip for a lock or a post must come first.
 const GATED_RUN: usize = 64 << 10;
 
-/// An operation through an inbox is cut into this many pieces, unless they would be smaller than
-/// this, so that its two copies overlap.
-const INBOX_PIECES: usize = 4;
-const INBOX_PIECE: usize = 4 << 10;
+/// A put to a mapped window is handed over if it has this many runs at the target, each no longer
+/// than this on average.
+const FINE_RUNS: usize = 1024;
+const FINE_RUN: usize = 16;
 
 /// The size of a rank's staging memory, and of the pieces that pass through it.
 const STAGING: usize = 2 << 20;
@@ -31,7 +31,34 @@ fn mean_run(layout: Layout<'_>) -> usize {
     layout.size() / layout.run_count().max(1)
 }
 
+/// Whether `layout` touches many cache lines for few bytes.
+#[inline(always)]
+pub(super) fn is_fine(layout: Layout<'_>) -> bool {
+    layout.parts().is_some()
+        && layout.run_count() >= FINE_RUNS
+        && layout.size() <= layout.run_count() * FINE_RUN
+}
+
 impl Window {
+    /// Whether the group has other ranks on this node, each with a core of its own.
+    pub(super) fn can_hand_over(group: &Group) -> bool {
+        // SAFETY: it only reads a setting.
+        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        group.neighbours().len() > 1 && group.runtime().board.ranks().len() as i64 <= cores
+    }
+
+    /// Whether to pack a put that this rank could do itself, for the target to scatter at the
+    /// fence. Scattering from here would drag a line out of the target's cache, and back, for
+    /// every few bytes, as in the strided face of a halo.
+    pub(super) fn should_hand_over(&self, operation: &Operation<'_>, at: &Remote<'_>) -> bool {
+        operation.code == Code::Put
+            && is_fine(at.layout)
+            && self.hands_over
+            && at.rank != self.group.rank()
+            && self.targets[at.rank.index()].state() == State::Active
+            && self.epochs.lock().access == Access::Fence
+    }
+
     /// Runs `send` once the stream to `rank` can take more.
     #[inline(always)]
     fn on_stream<T>(
@@ -69,26 +96,38 @@ impl Window {
         at: &Remote<'_>,
         offset: usize,
     ) -> Result<(Path, Ticket)> {
-        let near = self.targets[at.rank.index()].control.is_some();
-        let rdma =
-            !near && self.runtime.rdma[self.runtime.node_of(self.member(at.rank)[0]).index()];
-        if !near && !operation.code.is_atomic() && self.suits_transfers(at, rdma) {
+        let path = self.targets[at.rank.index()].batch_path;
+        let rdma = path == Path::RdmaBatch;
+        if path != Path::Inbox && !operation.code.is_atomic() && self.suits_transfers(at, rdma) {
             // SAFETY: the caller's promise.
-            let (path, ticket) = unsafe { self.transfer(operation, at, offset)? };
-            return Ok((if rdma { path } else { Path::Tcp }, ticket));
+            let (route, ticket) = unsafe { self.transfer(operation, at, offset)? };
+            return Ok((if rdma { route } else { path }, ticket));
         }
         // SAFETY: the caller's promise.
-        let ticket = unsafe { self.batch(operation, at, offset)? };
-        Ok((
-            if near {
-                Path::Inbox
-            } else if rdma {
-                Path::RdmaBatch
-            } else {
-                Path::Tcp
-            },
-            ticket,
-        ))
+        Ok((path, unsafe { self.batch(operation, at, offset)? }))
+    }
+
+    /// The short way for one more short operation in a burst that goes in batches.
+    #[inline(never)]
+    pub(super) fn join_batch(
+        &self,
+        kind: Kind,
+        code: Code,
+        record: Record,
+        payload: &[u8],
+        (rank, displacement, size): (Rank, usize, usize),
+    ) -> Option<Ticket> {
+        let target = self.targets.get(rank.index())?;
+        let (&stream, at) =
+            (target.stream.get()?, Remote { rank, displacement, layout: Layout::bytes(size) });
+        if target.state() < State::Active || !target.base.is_null() || self.runtime.check_races {
+            return None;
+        }
+        let offset = if self.dynamic { displacement } else { locate(target, &at, target.len + 1)? };
+        let record = Record { offset: offset as u64, ..record };
+        let ticket = self.runtime.endpoint.lock().outbound.append(stream, code, record, payload)?;
+        self.counters.count(kind, target.batch_path, payload.len());
+        Some(ticket)
     }
 
     #[inline]
@@ -118,13 +157,10 @@ impl Window {
             None => (offset, at.layout.parts()),
         };
         let (mut skip, mut fetch) = (0, 0);
-        let near = self.targets[at.rank.index()].control.is_some();
-        let most =
-            if near { (len / INBOX_PIECES).max(INBOX_PIECE).next_multiple_of(64) } else { len };
         let unhurried = self.paired && self.targets[at.rank.index()].state() == State::Active;
         loop {
             let sent = self.on_stream(at.rank, |Endpoint { outbound, .. }, stream| {
-                let piece = outbound.max_payload(stream).min(most).min(len - skip);
+                let piece = outbound.max_payload(stream).min(len - skip);
                 let shape = match plan {
                     Some((plan, count)) => Some((outbound.plan_number(stream, plan)?, count)),
                     None => (piece < len).then_some((Shape::BYTES, len)),

@@ -7,6 +7,7 @@ use transom_core::wire::Code;
 use transom_shm::SIGNALS;
 use transom_shm::WaitKind;
 
+use super::epochs::State;
 use super::window::Window;
 use super::{Local, Remote, Ticket};
 use crate::{Error, Result};
@@ -76,6 +77,11 @@ impl Window {
     ) -> Result<()> {
         self.release_claims(rank)?;
         let target = &self.targets[rank.index()];
+        // Puts that were handed over are in the stream, and the signal must follow them.
+        let handed_over = target.state() == State::Active && target.stream.get().is_some();
+        if handed_over && !target.base.is_null() {
+            self.drain(rank)?;
+        }
         match &target.control {
             Some(control) if !target.base.is_null() => {
                 control.raise(index, value, replace);

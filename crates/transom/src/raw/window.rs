@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
-use transom_core::Rank;
 use transom_core::wire::{Fault, FaultCode};
+use transom_core::{Path, Rank};
 use transom_shm::{Board, Control, Counters, Posted, WaitKind, WindowId, WindowNotice};
 
 use super::epochs::Epochs;
@@ -43,6 +43,10 @@ pub(super) struct Target {
     pub state: AtomicU8,
     /// Whether a lock on another node may not have been granted yet.
     pub queueing: AtomicBool,
+    /// Whether this rank has used an odd number of its posts.
+    pub odd_posts: AtomicBool,
+    /// What its batches count as.
+    pub batch_path: Path,
     pub stream: OnceLock<StreamId>,
     /// Present if the rank is on this node.
     pub control: Option<Control>,
@@ -90,6 +94,8 @@ pub struct Window {
     pub(super) locked_all: AtomicBool,
     /// Whether the fence can follow puts down the one link that they took; see `active`.
     pub(super) paired: bool,
+    /// Whether targets on this node scatter fine-grained puts themselves; see `remote`.
+    pub(super) hands_over: bool,
     /// The origins of the exposure epoch, and whether one is open.
     pub(super) exposed_to: Mutex<Vec<Rank>>,
     pub(super) exposed: AtomicBool,

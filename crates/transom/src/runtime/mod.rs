@@ -12,7 +12,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::os::fd::AsFd;
-use transom_core::{Loss, NodeId, Rank};
+use transom_core::{Loss, NodeId, Path, Rank};
 use transom_proto::{Session, Ticket};
 use transom_shm::{Board, Counters, Notices, WaitKind};
 pub(crate) use wait::Wait;
@@ -33,7 +33,7 @@ pub(crate) struct Runtime {
     /// The node of each rank.
     pub nodes: Vec<NodeId>,
     /// By node: whether an RDMA fabric reaches it.
-    pub rdma: Vec<bool>,
+    rdma: Vec<bool>,
     pub board: Board,
     pub party: usize,
     pub counters: Counters,
@@ -129,6 +129,15 @@ impl Runtime {
     #[inline]
     pub fn is_near(&self, rank: Rank) -> bool {
         self.node_of(rank) == self.node_of(self.rank)
+    }
+
+    /// What batches to a rank of the job count as.
+    pub fn batch_path(&self, rank: Rank) -> Path {
+        match (self.is_near(rank), self.rdma[self.node_of(rank).index()]) {
+            (true, _) => Path::Inbox,
+            (false, true) => Path::RdmaBatch,
+            (false, false) => Path::Tcp,
+        }
     }
 
     /// Sends the agent a bind or an unbind, and waits until it has taken effect.
