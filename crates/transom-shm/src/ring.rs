@@ -146,6 +146,13 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// Starts to fetch the message's first lines together, rather than one by one as it is read.
+    #[inline]
+    pub fn prefetch(self) {
+        let lines = self.words.iter().step_by(LINE).skip(1).take(64);
+        lines.for_each(|word| crate::kernel::prefetch::<false>(ptr::from_ref(word).cast()));
+    }
+
     /// The message in place.
     ///
     /// # Safety

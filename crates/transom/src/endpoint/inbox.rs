@@ -99,6 +99,7 @@ impl Inbox {
     fn serve(&mut self, index: usize) -> Result<bool, Malformed> {
         let Caller { party, requests, replies } = &mut self.callers[index];
         let Some(entry) = requests.peek()? else { return Ok(false) };
+        entry.prefetch();
         // SAFETY: the producer is a rank of this job or its agent.
         let mut records = unsafe { entry.bytes() };
         let header: Header = wire::take(&mut records)?;

@@ -28,7 +28,7 @@ const OVERHEAD: usize = 512;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Haste {
     Prompt,
-    /// No: the reply may wait for other traffic to share a packet with.
+    /// No: it is in an active-target epoch. Its reply may wait for other traffic to share a packet.
     Unhurried,
 }
 
@@ -191,17 +191,20 @@ impl Outbound {
         let last = entry.code.ends_batch();
         let (len, reply) = (entry.len(), entry.record.reply(entry.code));
         let stream = &self.streams[id.0 as usize];
+        // A rank that is not waiting for the batch serves it no sooner for having it early.
+        let held =
+            haste == Haste::Unhurried && self.channels[stream.channel].party != self.board.agent();
         let limit = self.channels[stream.channel].max_message - size_of::<(Header, Fault)>();
         if stream.open.len() + len > limit || stream.header.fetched as usize + reply > limit {
             self.send(id);
-        } else if stream.open.is_empty() && !last && !stream.is_idle() {
+        } else if stream.open.is_empty() && !last && !held && !stream.is_idle() {
             // The stream may only seem busy.
             self.poll_channel(stream.channel);
         }
         let stream = self.stream(id);
         let last = last
             || len + reply >= LARGE && !stream.has_unsent_gate()
-            || stream.is_idle()
+            || stream.is_idle() && !held
             || stream.open.len() + len > stream.enough;
         if entry.code.is_atomic() {
             stream.header.flags |= Header::ATOMIC;

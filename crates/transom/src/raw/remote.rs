@@ -157,7 +157,9 @@ impl Window {
             None => (offset, at.layout.parts()),
         };
         let (mut skip, mut fetch) = (0, 0);
-        let unhurried = self.paired && self.targets[at.rank.index()].state() == State::Active;
+        let target = &self.targets[at.rank.index()];
+        let unhurried =
+            (self.paired || target.control.is_some()) && target.state() == State::Active;
         loop {
             let sent = self.on_stream(at.rank, |Endpoint { outbound, .. }, stream| {
                 let piece = outbound.max_payload(stream).min(len - skip);

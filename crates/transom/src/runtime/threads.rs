@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use transom_core::{Loss, Rank};
 use transom_proto::Session;
-use transom_shm::{Board, Pace, Paused};
+use transom_shm::Board;
 
 use super::Runtime;
 use crate::{Error, Result};
 
 /// How long the service thread stays awake for another batch, at the program's expense.
-const LINGER: Duration = Duration::from_micros(30);
+const LINGER: Duration = Duration::from_micros(10);
 
 fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
     let thread = thread::Builder::new().name(name.into()).spawn(body);
@@ -48,16 +48,17 @@ impl Runtime {
 
     fn serve(&self) {
         transom_shm::prefer_prompt_wakeups();
-        let mut pace = Pace::new(LINGER);
+        let mut busy = Instant::now();
         loop {
             let mut endpoint = self.endpoint.lock();
             let attended = std::mem::take(&mut endpoint.attended);
             if endpoint.poll() && !attended {
-                pace.reset();
+                busy = Instant::now();
                 continue;
             }
             drop(endpoint);
-            if !attended && pace.pause() != Paused::Tired {
+            // It does not yield: the program, if it is computing, would keep the core for a slice.
+            if !attended && busy.elapsed() < LINGER {
                 continue;
             }
             let mut endpoint = self.endpoint.lock();
@@ -79,7 +80,7 @@ impl Runtime {
                 drop(endpoint);
                 bell.sleep(armed, None);
             }
-            pace.reset();
+            busy = Instant::now();
         }
     }
 }
