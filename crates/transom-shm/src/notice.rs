@@ -123,12 +123,14 @@ impl Notices {
         self.post(WAITS..WAITS + WINDOWS, &bytemuck::cast::<_, [u64; 15]>(window))
     }
 
-    /// Lists a wait that begins to sleep now, if there is room.
-    pub fn post_wait(&self, Subject { kind, window, peer, barrier }: Subject) -> Option<Posted> {
+    /// Lists a wait that has lasted `time` so far, if there is room.
+    pub fn post_wait(&self, WaitNotice { subject, time }: WaitNotice) -> Option<Posted> {
+        let (Subject { kind, window, peer, barrier }, since) =
+            (subject, now().saturating_sub(time.as_nanos() as u64));
         let WindowId { group, index } = window.unwrap_or(WindowId { group: 0, index: ABSENT });
         let (peer, barrier) =
             (peer.map_or(ABSENT, |peer| peer.0.into()), barrier.unwrap_or((0, ABSENT)));
-        self.post(0..WAITS, &[kind as u64, now(), group, index, peer, barrier.0, barrier.1])
+        self.post(0..WAITS, &[kind as u64, since, group, index, peer, barrier.0, barrier.1])
     }
 
     pub(crate) fn read(&self) -> Notice {

@@ -245,7 +245,8 @@ impl Outbound {
         self.stream(id).ticket(0)
     }
 
-    /// Sends the open batch, and returns a ticket for everything but the latest puts.
+    /// Sends the open batch, and returns a ticket for everything but the latest puts to
+    /// another node.
     #[inline]
     pub fn dispatch(&mut self, id: StreamId) -> Ticket {
         if self.stream(id).has_unsent() {
@@ -279,7 +280,8 @@ impl Outbound {
     ) {
         let stream = &mut self.streams[id.0 as usize];
         let writes_only = stream.header.fetched == 0 && stream.header.flags & Header::ATOMIC == 0;
-        if haste == Haste::Unhurried && writes_only && stream.debt < self.credit / 2 {
+        let far = self.channels[stream.channel].party == self.board.agent();
+        if haste == Haste::Unhurried && far && writes_only && stream.debt < self.credit / 2 {
             stream.header.flags |= Header::UNHURRIED;
         } else {
             stream.hurried = stream.sent() + 1;

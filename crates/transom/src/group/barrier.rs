@@ -46,10 +46,10 @@ impl Call {
         (self as u64) << 56 | FxBuildHasher.hash_one(arguments) >> 8
     }
 
-    /// The tag of this call on the group's window number `index`.
+    /// The tag of this call on the group's window number `index`, with one argument.
     #[inline]
-    pub fn on_window(self, index: u32) -> u64 {
-        (self as u64) << 56 | u64::from(index)
+    pub fn on_window(self, index: u32, flag: bool) -> u64 {
+        (self as u64) << 56 | u64::from(flag) << 32 | u64::from(index)
     }
 }
 

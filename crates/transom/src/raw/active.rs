@@ -57,7 +57,7 @@ impl Window {
         self.replace(&mut epochs, Access::None);
         // After a refusal the others can go on. After a loss they must not think all is well.
         if !drained.as_ref().is_err_and(Error::is_loss) {
-            self.meet_at_fence().map_err(|error| self.fail(error))?;
+            self.meet_at_fence(assert).map_err(|error| self.fail(error))?;
             if !assert.contains(Assert::NO_SUCCEED) {
                 epochs.access = Access::Fence;
             }
@@ -77,8 +77,10 @@ impl Window {
     }
 
     #[inline]
-    fn meet_at_fence(&self) -> Result<()> {
-        let meet = || self.group.meet(Call::Fence.on_window(self.index)).map(drop);
+    fn meet_at_fence(&self, assert: Assert) -> Result<()> {
+        // A rank that takes slices after this fence must know that no other goes on to an epoch.
+        let last = self.lends_slices && assert.contains(Assert::NO_SUCCEED);
+        let meet = || self.group.meet(Call::Fence.on_window(self.index, last)).map(drop);
         meet()?;
         if self.runtime.check_races {
             self.forget_claims();

@@ -96,15 +96,16 @@ impl Window {
     /// until the window has been freed.
     pub unsafe fn new(group: &Group, flavor: Flavor<'_>, unit: usize) -> Result<Self> {
         // SAFETY: the caller's promise.
-        unsafe { Self::for_purpose(group, flavor, unit, 0) }
+        unsafe { Self::with_terms(group, flavor, unit, false) }
     }
 
-    /// [`Window::new`], where all ranks must also give the same `purpose`.
-    pub(crate) unsafe fn for_purpose(
+    /// [`Window::new`], where all ranks must also agree whether it is a
+    /// [`FenceWindow`](crate::FenceWindow).
+    pub(crate) unsafe fn with_terms(
         group: &Group,
         flavor: Flavor<'_>,
         unit: usize,
-        purpose: u8,
+        lends_slices: bool,
     ) -> Result<Self> {
         let (runtime, team) = (group.runtime(), group.team());
         let dynamic = matches!(flavor, Flavor::Dynamic);
@@ -112,7 +113,7 @@ impl Window {
         let turn = group.meet(Call::CreateWindow.tag((
             dynamic,
             contiguous,
-            purpose,
+            lends_slices,
             runtime.check_races,
         )))?;
         let mut holdings = Holdings::default();
@@ -145,6 +146,7 @@ impl Window {
             descriptions,
             index: group.next_window(&turn),
             dynamic,
+            lends_slices,
             epochs: Default::default(),
             exposed_to: Default::default(),
             exposed: false.into(),
@@ -288,7 +290,7 @@ impl Window {
         let finished = self.end_epochs();
         self.own_control().close();
         self.board.notify(self.own_control().watchers());
-        let met = self.group.meet(Call::FreeWindow.on_window(self.index)).map(drop);
+        let met = self.group.meet(Call::FreeWindow.on_window(self.index, false)).map(drop);
         self.withdraw();
         if met.is_err() {
             self.runtime.quarantine.lock().push(Box::new(holdings));

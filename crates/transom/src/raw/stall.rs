@@ -9,6 +9,7 @@ use transom_core::wire::Code;
 use transom_shm::WaitKind;
 
 use super::window::Window;
+use crate::runtime::STALL;
 use crate::{ErrorKind, Result};
 
 /// How long to wait for one answer before going back to the real wait.
@@ -27,14 +28,17 @@ impl Window {
     ) -> Result<()> {
         let terms = self.waiting(kind, needs).watching(self.own_control().watchers());
         let mut hopeful = peers.into_iter().peekable();
+        let mut began = None;
         while !done() {
-            let waited =
-                self.runtime.wait(terms.until(deadline).or_stalled(), |_| done().then_some(()));
+            let waited = self
+                .runtime
+                .wait(terms.until(deadline).or_stalled(began), |_| done().then_some(()));
             match waited {
                 Err(error)
                     if error.is_timeout() && deadline.is_none_or(|end| Instant::now() < end) => {}
                 waited => return waited.map_err(|error| self.fail(error)),
             }
+            began = began.or(Instant::now().checked_sub(STALL));
             while let Some(rank) = hopeful.next_if(|&rank| self.is_freeing(rank)) {
                 // What a rank sent before it began to free has been applied.
                 if hopeful.peek().is_none() && !done() {

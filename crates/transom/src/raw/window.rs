@@ -89,6 +89,8 @@ pub struct Window {
     /// Its position among the group's windows.
     pub(super) index: u32,
     pub(super) dynamic: bool,
+    /// Whether ranks rely on nobody reaching their parts between epochs.
+    pub(super) lends_slices: bool,
     pub(super) epochs: Mutex<Epochs>,
     /// Whether `epochs` is in a lock-all epoch.
     pub(super) locked_all: AtomicBool,

@@ -15,7 +15,7 @@ use std::os::fd::AsFd;
 use transom_core::{Loss, NodeId, Path, Rank};
 use transom_proto::{Session, Ticket};
 use transom_shm::{Board, Counters, Notices, WaitKind};
-pub(crate) use wait::Wait;
+pub(crate) use wait::{STALL, Wait};
 
 use crate::endpoint::{Endpoint, StreamId};
 use crate::memory::Heap;

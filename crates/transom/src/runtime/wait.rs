@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use transom_core::wire::Fault;
 use transom_core::{Loss, Rank};
-use transom_shm::{Armed, Pace, Paused, Posted, Subject, WaitKind, Watchers, WindowId};
+use transom_shm::{Armed, Pace, Paused, Posted, Subject, WaitKind, WaitNotice, Watchers, WindowId};
 
 use super::Runtime;
 use crate::endpoint::{Endpoint, Outbound, StreamId, Ticket, Trouble};
@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_millis(50);
 /// The longest sleep where no wakeup exists.
 const NAP: Duration = Duration::from_micros(200);
 /// How long a wait lasts before it is worth asking why.
-const STALL: Duration = Duration::from_secs(1);
+pub(crate) const STALL: Duration = Duration::from_secs(1);
 
 /// The terms of a wait.
 #[derive(Clone, Copy)]
@@ -32,6 +32,7 @@ pub(crate) struct Wait<'a> {
     deadline: Option<Instant>,
     naps: bool,
     stalls: bool,
+    began: Option<Instant>,
 }
 
 impl<'a> Wait<'a> {
@@ -40,7 +41,15 @@ impl<'a> Wait<'a> {
     pub fn on(kind: WaitKind, needs: &'a [Rank]) -> Self {
         let peer = if let [only] = needs { Some(*only) } else { None };
         let subject = Subject { kind, window: None, peer, barrier: None };
-        Self { needs, subject, watchers: None, deadline: None, naps: false, stalls: false }
+        Self {
+            needs,
+            subject,
+            watchers: None,
+            deadline: None,
+            naps: false,
+            stalls: false,
+            began: None,
+        }
     }
 
     #[inline]
@@ -71,9 +80,9 @@ impl<'a> Wait<'a> {
         Self { naps: true, ..self }
     }
 
-    /// Times out as well after [`STALL`] asleep.
-    pub fn or_stalled(self) -> Self {
-        Self { stalls: true, ..self }
+    /// Times out as well after [`STALL`] asleep. It goes on from a wait that `began` earlier.
+    pub fn or_stalled(self, began: Option<Instant>) -> Self {
+        Self { stalls: true, began, ..self }
     }
 
     pub fn until(self, deadline: Option<Instant>) -> Self {
@@ -87,7 +96,6 @@ struct Waiting<'a> {
     pace: Pace,
     looks: u32,
     yields: u32,
-    began: Option<Instant>,
     /// Present if the next look is the last before a sleep.
     armed: Option<Armed>,
     /// Present from the first sleep on.
@@ -97,15 +105,7 @@ struct Waiting<'a> {
 impl<'a> Waiting<'a> {
     #[inline]
     fn new(terms: Wait<'a>) -> Self {
-        Self {
-            terms,
-            pace: Pace::new(PATIENCE),
-            looks: 0,
-            yields: 0,
-            began: None,
-            armed: None,
-            notice: None,
-        }
+        Self { terms, pace: Pace::new(PATIENCE), looks: 0, yields: 0, armed: None, notice: None }
     }
 }
 
@@ -123,7 +123,7 @@ impl Runtime {
             for _ in 0..POLLS {
                 worked |= endpoint.poll();
                 if let Some(value) = ready(&mut endpoint) {
-                    let time = waiting.began.map_or(Duration::ZERO, |began| began.elapsed());
+                    let time = waiting.terms.began.map_or(Duration::ZERO, |began| began.elapsed());
                     endpoint.outbound.log.waited(terms.subject.kind, time);
                     return Ok(value);
                 }
@@ -141,13 +141,16 @@ impl Runtime {
     /// What a wait does between two looks.
     #[inline(never)]
     fn pass_time(&self, waiting: &mut Waiting<'_>, worked: bool) -> Result<()> {
-        let Waiting { terms, pace, looks, yields, began, armed, notice } = waiting;
+        let Waiting { terms, pace, looks, yields, armed, notice } = waiting;
         let (limit, bell) = (self.time_left(terms)?, self.board.bell(self.party));
         *looks = looks.wrapping_add(1);
         match armed.take() {
             _ if worked => pace.reset(),
             Some(armed) => {
-                notice.get_or_insert_with(|| self.notices.post_wait(terms.subject));
+                notice.get_or_insert_with(|| {
+                    let time = terms.began.map_or(Duration::ZERO, |began| began.elapsed());
+                    self.notices.post_wait(WaitNotice { subject: terms.subject, time })
+                });
                 let naps = terms.naps || self.idle_hook.get().is_some();
                 bell.sleep(armed, limit.into_iter().chain(naps.then_some(NAP)).min());
             }
@@ -165,8 +168,8 @@ impl Runtime {
             },
         }
         // The clock is too slow for the shortest waits, and the hook for all but long ones.
-        if began.is_none() && (pace.since().is_some() || *looks == 16) {
-            *began = pace.since().or_else(|| Some(Instant::now()));
+        if terms.began.is_none() && (pace.since().is_some() || *looks == 16) {
+            terms.began = pace.since().or_else(|| Some(Instant::now()));
         }
         if armed.is_some() || *looks % 32 == 0 {
             self.idle_hook.get().inspect(|hook| hook());

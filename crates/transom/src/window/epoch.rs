@@ -223,7 +223,7 @@ impl<'e, T: Element, M> Epoch<'e, '_, T, M> {
     /// Combines `value` into one element with `op`, and returns what it held before.
     #[inline(always)]
     pub fn fetch_and_op(self, target: Rank, at: usize, op: Op, value: T) -> Result<T> {
-        let mut before = T::zeroed();
+        let mut before = one_scalar::<T>();
         let (from, into) = ((&raw const value).cast(), (&raw mut before).cast());
         // SAFETY: both are one `T`, and the operation ends before this returns.
         self.finish(unsafe { self.window.fetch_and_op(op, T::SCALAR, from, into, (target, at))? })?;
@@ -233,7 +233,7 @@ impl<'e, T: Element, M> Epoch<'e, '_, T, M> {
     /// Stores `new` in one element if its bytes equal `expected`, and returns what it held before.
     #[inline(always)]
     pub fn compare_and_swap(self, target: Rank, at: usize, expected: T, new: T) -> Result<T> {
-        let mut before = T::zeroed();
+        let mut before = one_scalar::<T>();
         let (values, into) =
             ([(&raw const expected).cast(), (&raw const new).cast()], &raw mut before);
         // SAFETY: each is one `T`, and the operation ends before this returns.
@@ -275,4 +275,11 @@ impl<T> Epoch<'_, '_, T, Passive> {
     pub fn flush_local_all(self) -> Result<()> {
         self.window.flush_local_all()
     }
+}
+
+/// Room for the scalar that `T` claims to be. Anyone can implement `Element`, so it is checked.
+#[inline(always)]
+fn one_scalar<T: Element>() -> T {
+    const { assert!(size_of::<T>() == T::SCALAR.size(), "an element must be as large as its scalar") };
+    T::zeroed()
 }

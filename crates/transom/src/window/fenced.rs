@@ -33,7 +33,7 @@ impl Group {
     pub fn fence_window<T: Pod>(&self, len: usize) -> Result<FenceWindow<T>> {
         let flavor = Flavor::Allocate(bytes_for::<T>(len));
         // SAFETY: the memory is the window's own.
-        let raw = unsafe { raw::Window::for_purpose(self, flavor, size_of::<T>(), 1)? };
+        let raw = unsafe { raw::Window::with_terms(self, flavor, size_of::<T>(), true)? };
         Ok(FenceWindow { window: Window { raw, element: PhantomData }, poisoned: false })
     }
 }

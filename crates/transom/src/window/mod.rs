@@ -124,8 +124,8 @@ impl<T: Pod> Window<T> {
         self.raw.sync();
     }
 
-    /// Collective. An epoch to every rank, between two fences. When it returns, all ranks'
-    /// operations are complete.
+    /// Collective. An epoch to every rank, between two fences. When it returns, this rank's part
+    /// and buffers hold their results, and any later operation sees every rank's.
     #[inline]
     pub fn fence<'env, R>(
         &self,
