@@ -2,7 +2,7 @@ use loom::sync::Arc;
 use loom::sync::atomic::Ordering::{Relaxed, SeqCst};
 use loom::sync::atomic::{AtomicU32, fence};
 use transom_core::Rank;
-use transom_shm::{Armed, Doorbell, EpochLock, LockMode, Watchers};
+use transom_shm::{Armed, Claim, Doorbell, EpochLock, LockMode, Watchers};
 
 use crate::{model, spawn};
 
@@ -86,5 +86,23 @@ fn a_watcher_sees_the_unlock_or_is_named() {
         room.lock.unlock(LockMode::Exclusive);
         let named = room.watchers.take();
         assert!(waiter.join().unwrap() || named == 0b10, "the waiter was forgotten");
+    });
+}
+
+#[test]
+fn the_second_in_a_queue_sees_the_first_go_in_or_is_named() {
+    model(|| {
+        let (room, mut first, mut second) = (Arc::<Room>::default(), Claim::New, Claim::New);
+        assert!(room.lock.try_lock(LockMode::Exclusive, Rank(0)));
+        assert!(!room.lock.advance(LockMode::Shared, Rank(1), &mut first));
+        assert!(!room.lock.advance(LockMode::Shared, Rank(2), &mut second));
+        room.lock.unlock(LockMode::Exclusive);
+        let waiter = spawn(&room, move |room| {
+            room.watchers.add(2);
+            room.lock.advance(LockMode::Shared, Rank(2), &mut second)
+        });
+        assert!(room.lock.advance(LockMode::Shared, Rank(1), &mut first));
+        let named = room.watchers.take();
+        assert!(waiter.join().unwrap() || named == 0b100, "the waiter was forgotten");
     });
 }
