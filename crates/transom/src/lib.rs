@@ -60,3 +60,7 @@ pub use window::{
     Attachment, DynamicWindow, Epoch, Exposure, Fence, FenceWindow, OwnedWindow, Passive, Request,
     Started, Storage, View, Window,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guide.md")]
+mod guide {}
