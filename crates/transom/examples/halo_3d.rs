@@ -11,9 +11,9 @@ use std::array::from_fn;
 use transom::{Datatype, Op, Order, Rank, Result, shaped};
 
 /// A rank's cells along each axis, and the same with the halo.
-const EDGE: usize = 12;
+const EDGE: usize = 8;
 const PADDED: usize = EDGE + 2;
-const STEPS: usize = 10;
+const STEPS: usize = 4;
 
 type Point = [usize; 3];
 
