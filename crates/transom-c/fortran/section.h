@@ -82,9 +82,11 @@ static int describe(const CFI_cdesc_t *array, const f_datatype *selection, secti
     bool gaps = false;
     for (int i = 0; i < array->rank; i++) {
         CFI_dim_t dim = array->dim[i];
+        // gfortran gives an empty section a negative extent, and -1 also marks an assumed size.
         if (dim.extent == -1 && i == array->rank - 1)
-            FAIL(TRANSOM_ERR_ARGUMENT, "an assumed-size array has no known end; "
-                                       "pass a section of it, such as a(1:n)");
+            FAIL(TRANSOM_ERR_ARGUMENT,
+                 "the array is assumed-size, or an empty a(i:i-2), which looks the same; "
+                 "pass a section such as a(1:max(n, 0))");
         size_t count = dim.extent > 0 ? (size_t)dim.extent : 0;
         gaps |= count > 1 && dim.sm != (CFI_index_t)size;
         counts[array->rank - 1 - i] = count, strides[array->rank - 1 - i] = dim.sm;

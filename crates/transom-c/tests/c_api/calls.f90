@@ -118,6 +118,7 @@ contains
     cube = 0
     call transom_get(window, cube(1:3:2, :, 3:2:-1), right, start)
     call transom_get(window, cube(3:2, :, :), right, start)
+    call transom_get(window, cube(:, :, 3:-me), right, start)
     call transom_flush_local(window, right)
     call expect(all(pack(cube, .true.) == [(0, i = 1, 6), 14, 0, 15, 16, 0, 17, 10, 0, 11, 12, 0, 13]), &
                 "a section of three dimensions")
