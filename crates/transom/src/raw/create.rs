@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use transom_core::Rank;
 use transom_core::races::Ledger;
 use transom_core::wire::{BindWindow, Tag, Unbind};
-use transom_shm::{Control, Exposure, Memory};
+use transom_shm::{Control, Exposure, Memory, WaitKind};
 
 use super::Local;
 use super::window::{Description, Holdings, Target, Window};
@@ -199,7 +199,7 @@ impl Window {
             base: ptr::null_mut(),
             len,
             state: 0.into(),
-            queueing: false.into(),
+            awaiting: (WaitKind::Flush as u8).into(),
             odd_posts: false.into(),
             stream: Default::default(),
             control: None,

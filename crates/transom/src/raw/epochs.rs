@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use transom_core::Rank;
 use transom_core::wire::Gate;
+use transom_shm::WaitKind;
 
 use super::window::{Target, Window};
 use crate::{ErrorKind, Result};
@@ -50,6 +51,16 @@ pub(super) struct Epochs {
 }
 
 impl Target {
+    #[inline]
+    pub fn awaiting(&self) -> WaitKind {
+        WaitKind::ALL[usize::from(self.awaiting.load(Relaxed))]
+    }
+
+    #[inline]
+    pub fn set_awaiting(&self, kind: WaitKind) {
+        self.awaiting.store(kind as u8, Relaxed);
+    }
+
     #[inline(always)]
     pub fn state(&self) -> State {
         match self.state.load(Acquire) {
@@ -107,8 +118,8 @@ impl Window {
 
     /// Makes the next batch to a target on another node wait there for `gate`.
     pub(super) fn set_gate(&self, rank: Rank, gate: Gate) {
-        let (stream, locks) = (self.stream(rank), !matches!(gate, Gate::OddPost | Gate::EvenPost));
-        self.targets[rank.index()].queueing.store(locks, Relaxed);
+        let (stream, post) = (self.stream(rank), matches!(gate, Gate::OddPost | Gate::EvenPost));
+        self.targets[rank.index()].set_awaiting(if post { WaitKind::Post } else { WaitKind::Lock });
         self.runtime.endpoint.lock().outbound.set_gate(stream, gate);
     }
 

@@ -1,6 +1,5 @@
 //! Waits for operations to complete: one of them, or all on a target.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
@@ -17,9 +16,9 @@ impl Window {
     /// The ranks of the job that work on `rank` depends on. Anyone may hold a lock.
     #[inline]
     pub(super) fn needs(&self, rank: Rank) -> &[Rank] {
-        match self.targets[rank.index()].queueing.load(Relaxed) {
-            true => self.members(),
-            false => self.member(rank),
+        match self.targets[rank.index()].awaiting() {
+            WaitKind::Lock => self.members(),
+            _ => self.member(rank),
         }
     }
 
@@ -39,9 +38,7 @@ impl Window {
         let Some(&stream) = self.targets[rank.index()].stream.get() else {
             return self.check_alive(rank);
         };
-        let queueing = self.targets[rank.index()].queueing.load(Relaxed);
-        let terms =
-            self.waiting(if queueing { WaitKind::Lock } else { WaitKind::Flush }, self.needs(rank));
+        let terms = self.waiting(self.targets[rank.index()].awaiting(), self.needs(rank));
         let terms = terms.for_peer(self.member(rank)[0]).until(deadline);
         match self.runtime.complete(stream, terms, |outbound| start(outbound, stream)) {
             Ok(None) => Ok(()),
@@ -54,7 +51,7 @@ impl Window {
     #[inline]
     pub(super) fn drain(&self, rank: Rank) -> Result<()> {
         self.settle(rank, None, Outbound::send)?;
-        self.targets[rank.index()].queueing.store(false, Relaxed);
+        self.targets[rank.index()].set_awaiting(WaitKind::Flush);
         Ok(())
     }
 

@@ -41,8 +41,8 @@ pub(super) struct Target {
     pub len: usize,
     /// A [`State`](super::epochs::State).
     pub state: AtomicU8,
-    /// Whether a lock on another node may not have been granted yet.
-    pub queueing: AtomicBool,
+    /// The [`WaitKind`] of a wait for its stream: a lock or a post, until that is known to be past.
+    pub awaiting: AtomicU8,
     /// Whether this rank has used an odd number of its posts.
     pub odd_posts: AtomicBool,
     /// What its batches count as.
