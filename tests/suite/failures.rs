@@ -113,21 +113,21 @@ fn those_who_wait_for_a_lock_learn_that_its_holder_was_killed() {
 #[test]
 fn a_survivor_that_finishes_does_not_fail_a_slower_one() {
     let cluster = Cluster::start(4);
-    let job = cluster.job(&[0, 1, 2, 3], |job| {
-        if job.rank() == VICTIM {
-            return doomed();
-        }
-        tell("ready");
-        victim_exited(job.barrier());
-        tell("noticed");
-        let (living, mut data) = (job.survivors()?, vec![job.rank().0; 8 << 20]);
-        living.broadcast(Rank(0), &mut data)?;
-        assert!(data.iter().all(|&value| value == 0));
-        living.all_reduce(Op::Sum, &mut data)
-    });
-    let job = job.start();
-    strike(&job, &[0, 2, 3], "a killed rank", || job.ranks[1].kill());
-    job.finish();
+    for _ in 0..5 {
+        kill_a_rank(&cluster, &[0, 1, 2, 3], |job| {
+            if job.rank() == VICTIM {
+                return doomed();
+            }
+            tell("ready");
+            victim_exited(job.barrier());
+            tell("noticed");
+            // The root's call returns before the others have the data.
+            let (living, mut data) = (job.survivors()?, vec![job.rank().0; 1 << 18]);
+            living.broadcast(Rank(0), &mut data)?;
+            assert!(data == vec![0; 1 << 18]);
+            Ok(())
+        });
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@
 //! | `TRANSOM_TEST_FULL=1` | Long waits and long loops run in full |
 //! | `TRANSOM_TEST_SEED` | The first seed of the random tests |
 //! | `TRANSOM_TEST_ROUNDS` | How many seeds each of them tries |
+//! | `TRANSOM_TEST_SOAK` | The length of the soak, in seconds |
 
 #[macro_use]
 mod harness;
@@ -14,11 +15,17 @@ mod atomics;
 mod datatypes;
 mod epochs;
 mod failures;
+mod faults;
 mod groups;
+mod isolation;
 mod misuse;
+mod model;
+#[cfg(feature = "ofi")]
+mod ofi;
 mod paths;
 mod progress;
 mod races;
 mod rdma;
 mod reductions;
+mod resources;
 mod windows;

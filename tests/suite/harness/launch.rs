@@ -3,9 +3,7 @@
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
 
-use rustix::process::Signal;
 use transom::Rank;
 use transom_proto::Ticket;
 
@@ -85,11 +83,9 @@ impl Running {
     /// Waits until every rank has succeeded or been killed by the test, and returns their output.
     pub fn finish(self) -> Vec<String> {
         let ended = eventually(|| {
-            let statuses: Vec<_> = self.ranks.iter().filter_map(Process::status).collect();
-            let killed = Some(Signal::KILL.as_raw());
-            let failed = statuses.iter().position(|end| !end.success() && end.signal() != killed);
-            assert!(failed.is_none(), "a rank failed");
-            (statuses.len() == self.ranks.len()).then_some(())
+            let ended = self.ranks.iter().all(|rank| rank.status().is_some());
+            assert!(!self.ranks.iter().any(Process::has_failed), "a rank failed");
+            ended.then_some(())
         });
         assert!(ended.is_some(), "the job hangs");
         self.ranks.iter().map(Process::output).collect()

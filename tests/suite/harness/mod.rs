@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Fabric};
 pub use launch::{Launch, Running};
+pub use process::{Holdings, status_kib};
 pub use rank::{Body, hear, tell};
 pub use windows::{Memory, Win, each_window};
 
@@ -72,6 +73,12 @@ pub fn setting<T: FromStr>(name: &str) -> Option<T> {
 /// `full` under `TRANSOM_TEST_FULL=1`.
 pub fn short_or_full<T>(short: T, full: T) -> T {
     if setting::<u8>("TRANSOM_TEST_FULL") == Some(1) { full } else { short }
+}
+
+/// The seeds for a random test that tries `rounds` by default.
+pub fn seeds(rounds: usize) -> impl Iterator<Item = u64> {
+    let first = setting("TRANSOM_TEST_SEED").unwrap_or(0);
+    (first..).take(setting("TRANSOM_TEST_ROUNDS").unwrap_or(rounds))
 }
 
 /// In a rank: `count`, or less in the emulated guest.

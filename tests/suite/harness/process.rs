@@ -5,7 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex};
 
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
@@ -54,9 +55,10 @@ impl Holdings {
 }
 
 pub struct Process {
-    child: std::sync::Mutex<Child>,
+    child: Mutex<Child>,
     pub pid: Pid,
     output: File,
+    killed: AtomicBool,
 }
 
 impl Process {
@@ -77,7 +79,7 @@ impl Process {
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-        Self { pid: Pid::from_child(&child), child: child.into(), output }
+        Self { pid: Pid::from_child(&child), child: child.into(), output, killed: false.into() }
     }
 
     pub fn proc(&self) -> PathBuf {
@@ -89,7 +91,12 @@ impl Process {
         self.child.lock().unwrap().try_wait().unwrap()
     }
 
-    pub fn signal(&self, signal: Signal) {
+    /// Whether it has ended badly, and not by [`Process::kill`].
+    pub fn has_failed(&self) -> bool {
+        self.status().is_some_and(|status| !status.success()) && !self.killed.load(Relaxed)
+    }
+
+    fn signal(&self, signal: Signal) {
         // Until it is reaped its number cannot be reused.
         if self.status().is_none() {
             kill_process(self.pid, signal).unwrap();
@@ -98,6 +105,7 @@ impl Process {
 
     /// Returns once the process is gone.
     pub fn kill(&self) {
+        self.killed.store(self.status().is_none(), Relaxed);
         self.signal(Signal::KILL);
         self.child.lock().unwrap().wait().unwrap();
     }
