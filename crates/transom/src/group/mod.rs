@@ -7,6 +7,7 @@ mod team;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use barrier::{Call, Turn};
 use state::State;
@@ -60,7 +61,7 @@ impl Group {
 
     /// The number, the same on every rank, of the window being made.
     pub(crate) fn next_window(&self, _: &Turn<'_>) -> u32 {
-        self.0.windows.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+        self.0.windows.fetch_add(1, Relaxed)
     }
 
     /// This process's rank in the group.
@@ -150,14 +151,15 @@ impl Group {
     }
 
     /// The group of the ranks that are still alive, after [`ErrorKind::PeerLost`]. All of them
-    /// call this. It starts again if more are lost meanwhile.
+    /// call this. It starts again if more are lost meanwhile. Dropping it waits for all of them,
+    /// so that none leaves while another still needs it.
     pub fn survivors(&self) -> Result<Self> {
         loop {
             self.runtime().check_alive(&[])?;
             let living: Vec<_> = self.ranks().filter(|&rank| !self.is_lost(rank)).collect();
             match self.subgroup(&living, u64::MAX - 1) {
                 Err(_) if living.iter().any(|&rank| self.is_lost(rank)) => {}
-                outcome => return outcome,
+                outcome => return outcome.inspect(|group| group.0.survives.store(true, Relaxed)),
             }
         }
     }

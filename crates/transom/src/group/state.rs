@@ -1,7 +1,7 @@
 //! The making and the end of a group.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use transom_core::wire::{self, BindGroup, Tag, Unbind, WORLD};
@@ -29,6 +29,8 @@ pub(crate) struct State {
     pub barrier: Barrier,
     /// How many windows have been made on the group.
     pub windows: AtomicU32,
+    /// Whether it stands in for a world that has lost ranks, and so has no last barrier.
+    pub survives: AtomicBool,
     host: Option<Host>,
     /// The group of all ranks, unless this is it. The job ends when that is dropped.
     world: Option<Arc<State>>,
@@ -52,7 +54,7 @@ impl State {
     ) -> Arc<Self> {
         let (barrier, windows, retired) =
             (Barrier::new(&team, meeting), 0.into(), Mutex::default());
-        Arc::new(Self { team, barrier, windows, host, world, retired })
+        Arc::new(Self { team, barrier, windows, survives: false.into(), host, world, retired })
     }
 
     /// Makes a group of `team`, whose id serves until the group has its own.
@@ -114,7 +116,7 @@ impl Host {
 
 impl Drop for State {
     /// Enters one last barrier, so that a rank that makes another collective call instead gets
-    /// an error. Only the job's own group waits for it.
+    /// an error. Only the job's own group, and its survivors', wait for it.
     fn drop(&mut self) {
         let (Self { team, barrier, .. }, tag) = (&*self, Call::Leave.tag(()));
         let Some(world) = &self.world else {
@@ -122,7 +124,11 @@ impl Drop for State {
             return team.runtime.leave(agreed);
         };
         // A group that has failed has told its ranks so already.
-        drop(barrier.arrive(team, tag));
+        if self.survives.load(Relaxed) && !std::thread::panicking() {
+            drop(barrier.pass(team, tag));
+        } else {
+            drop(barrier.arrive(team, tag));
+        }
         barrier.meeting.leave(barrier.seat);
         let last = barrier.entered().unwrap_or(u64::MAX);
         world.retired.lock().extend(self.host.take().map(|host| (host, last)));
