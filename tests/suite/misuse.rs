@@ -245,6 +245,17 @@ fn mismatched(outcome: Result<()>, odd: Rank, ours: &str, theirs: &str) {
 }
 
 #[test]
+fn a_fence_window_lends_no_slice_while_another_rank_goes_on_to_a_further_epoch() {
+    everywhere(4, |job| {
+        let mut window = job.duplicate()?.fence_window::<u8>(1)?;
+        let outcome = window.epoch(|e| if job.rank() == Rank(1) { e.fence() } else { Ok(()) });
+        mismatched(outcome, Rank(1), "fence", "fence");
+        refused!(window.as_slice(), ErrorKind::Poisoned);
+        job.barrier()
+    });
+}
+
+#[test]
 fn one_rank_fencing_while_the_others_free_is_an_error_on_all() {
     let cluster = Cluster::start(4);
     for nodes in placements(4) {

@@ -64,3 +64,31 @@ pub use window::{
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/guide.md")]
 mod guide {}
+
+/// An element must be as large as its scalar. These two programs differ in nothing else.
+///
+/// ```
+/// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+/// #[repr(C)]
+/// struct Small(u8);
+/// impl transom::Element for Small {
+///     const SCALAR: transom::Scalar = transom::Scalar::U8;
+/// }
+/// let job = transom::join().unwrap();
+/// let window = job.allocate(8).unwrap();
+/// window.fence(|e| e.fetch_and_op(job.rank(), 0, transom::Op::Sum, Small(1))).unwrap();
+/// ```
+///
+/// ```compile_fail,E0080
+/// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+/// #[repr(C)]
+/// struct Small(u8);
+/// impl transom::Element for Small {
+///     const SCALAR: transom::Scalar = transom::Scalar::U64;
+/// }
+/// let job = transom::join().unwrap();
+/// let window = job.allocate(8).unwrap();
+/// window.fence(|e| e.fetch_and_op(job.rank(), 0, transom::Op::Sum, Small(1))).unwrap();
+/// ```
+#[cfg(doctest)]
+mod element_size {}
