@@ -74,7 +74,9 @@ pub fn bytes(size: usize) -> Result<Layout<'static>> {
 
 #[inline(always)]
 pub fn layout(count: usize, datatype: Option<&transom_datatype>) -> Result<Layout<'_>> {
-    Ok(given(datatype, "a datatype")?.0.layout(natural(count, "a count")?)?)
+    let layout = given(datatype, "a datatype")?.0.layout(natural(count, "a count")?)?;
+    // Plain bytes take the quickest paths.
+    Ok(if layout.as_run() == Some(0) { Layout::bytes(layout.size()) } else { layout })
 }
 
 /// A buffer, which may be null only if it is empty.

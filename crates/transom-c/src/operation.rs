@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
 use transom::raw::{Layout, Local, Remote, Window};
-use transom::{Op, Result, Signal};
+use transom::{Op, Result, Scalar, Signal};
 
 use crate::arguments::{self, buffer, bytes, invalid, layout, rank};
 use crate::datatype::{element, transom_datatype};
@@ -231,7 +231,15 @@ pub unsafe extern "C" fn transom_compare_and_swap(
         let one = |base, name| buffer(base, Layout::bytes(scalar.size()), name).map(|one| one.base);
         let values = [one(expected, "the expected value")?.cast_const(), one(data, "the data")?];
         let (into, at) = (one(result, "the result")?, (rank(target)?, displacement));
+        // Only the size matters, and a constant one saves several calls of `memcpy`.
         // SAFETY: the caller's promise, and the operation ends before this returns.
-        window.wait_for(&unsafe { window.compare_and_swap(scalar, values, into, at) }?, None)
+        let ticket = unsafe {
+            match scalar.size() {
+                4 => window.compare_and_swap(Scalar::U32, values, into, at),
+                8 => window.compare_and_swap(Scalar::U64, values, into, at),
+                _ => window.compare_and_swap(scalar, values, into, at),
+            }
+        };
+        window.wait_for(&ticket?, None)
     })
 }

@@ -150,6 +150,10 @@ static void atomics_and_signals(void) {
     OK(transom_compare_and_swap(window, TRANSOM_INT32, &five, &nine, &got[0], right, 0));
     OK(transom_compare_and_swap(window, TRANSOM_INT32, &five, &nine, &got[1], right, 1));
     HOLDS(got, 5, 6);
+    int16_t narrow;
+    OK(transom_compare_and_swap(window, TRANSOM_INT16, &(int16_t){0}, &nine, &narrow, right, 5));
+    OK(transom_compare_and_swap(window, TRANSOM_INT64, (int[]){0, 9}, got, (int[2]){0}, right, 4));
+    EXPECT(narrow == 0);
     OK(transom_fetch_and_op(window, TRANSOM_MIN, TRANSOM_INT32, &five, &got[0], right, 1));
     OK(transom_fetch_and_op(window, TRANSOM_NO_OP, TRANSOM_INT32, NULL, &got[1], right, 1));
     HOLDS(got, 6, 5);
@@ -177,7 +181,7 @@ static void atomics_and_signals(void) {
     OK(transom_signal_wait(window, 3, 31, INFINITY, &signal));
     EXPECT(signal == 70);
     OK(transom_sync(window));
-    HOLDS(cells, 18, 15, 9);
+    HOLDS(cells, 18, 15, 9, 0, 5, 6, 0);
     REFUSED(transom_signal_wait(window, 4, 1, 0.001, NULL), TIMEOUT, "timed out");
     REFUSED(transom_signal_wait(window, 4, 1, NAN, NULL), ARGUMENT, "not a number");
     OK(transom_unlock_all(window));
