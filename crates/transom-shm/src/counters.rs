@@ -3,13 +3,12 @@
 //! Each thread has a table of its own, so counting is a plain load and store. Threads beyond
 //! the number of tables share the last one, and pay for atomic additions.
 
-use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 
 use transom_core::{Kind, Path, Tally, Traffic};
 
-use crate::Shared;
 use crate::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release};
+use crate::{Shared, thread};
 
 /// The number of tables that belong to one thread at a time.
 const PRIVATE: usize = 15;
@@ -32,14 +31,12 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        TABLE.set(PRIVATE);
+        thread::with(|this| this.table.set(PRIVATE));
         TAKEN.fetch_and(!(1 << self.0), Release);
     }
 }
 
 thread_local! {
-    /// A copy of the lease that can be read with no check for initialisation.
-    static TABLE: Cell<usize> = const { Cell::new(PRIVATE) };
     static LEASE: Lease = Lease::new();
 }
 
@@ -51,7 +48,8 @@ impl Counters {
     /// Counts one operation.
     #[inline(always)]
     pub fn count(&self, kind: Kind, path: Path, bytes: usize) {
-        let (table, cell) = (TABLE.get(), Traffic::cell(kind, path, bytes));
+        let (table, cell) =
+            (thread::with(|this| this.table.get()), Traffic::cell(kind, path, bytes));
         if table >= PRIVATE {
             return self.count_shared(cell, bytes);
         }
@@ -62,7 +60,8 @@ impl Counters {
 
     #[cold]
     fn count_shared(&self, cell: usize, bytes: usize) {
-        TABLE.set(LEASE.try_with(|lease| lease.0).unwrap_or(PRIVATE));
+        let table = LEASE.try_with(|lease| lease.0).unwrap_or(PRIVATE);
+        thread::with(|this| this.table.set(table));
         for (word, amount) in self.0[PRIVATE][cell].iter().zip([1, bytes as u64]) {
             word.fetch_add(amount, Relaxed);
         }

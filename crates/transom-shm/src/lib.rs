@@ -10,12 +10,14 @@ pub mod kernel;
 mod lock;
 mod meeting;
 mod notice;
+pub mod order;
 mod outbox;
 mod pace;
 mod ring;
 mod segment;
 mod shared;
 mod sync;
+mod thread;
 
 pub use activity::{Activity, ActivityLog, WaitKind, Waits};
 pub use board::{Board, MAX_LOCAL_RANKS};

@@ -4,12 +4,10 @@ use std::slice;
 
 use transom_core::Layout;
 use transom_core::wire::Code;
-use transom_shm::WaitKind;
 use transom_shm::kernel::{self, Side};
-use transom_shm::{AccumulateLock, Accumulating};
+use transom_shm::{AccumulateLock, Accumulating, WaitKind, order};
 
 use super::access::Operation;
-use super::order;
 use super::window::{Target, Window};
 use crate::Result;
 

@@ -9,11 +9,11 @@ use std::sync::atomic::fence;
 use smallvec::SmallVec;
 use transom_core::Rank;
 use transom_core::wire::{Code, Gate};
-use transom_shm::{Claim, Control, LockMode, WaitKind};
+use transom_shm::{Claim, Control, LockMode, WaitKind, order};
 
+use super::Assert;
 use super::epochs::{Access, State, all};
 use super::window::Window;
-use super::{Assert, order};
 use crate::Result;
 
 fn state_for(mode: LockMode, assert: Assert) -> State {

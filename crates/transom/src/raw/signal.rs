@@ -104,7 +104,7 @@ impl Window {
     pub fn wait_signal(&self, index: usize, least: u64, deadline: Option<Instant>) -> Result<u64> {
         self.check_signal(index)?;
         let (control, me, seen) = (self.own_control(), self.group.rank(), std::cell::Cell::new(0));
-        super::before_load();
+        transom_shm::order::before_load();
         let others = self.group.ranks().filter(move |&rank| rank != me);
         self.await_peers(WaitKind::Signal, self.members(), others, deadline, || {
             seen.set(control.signal(index));

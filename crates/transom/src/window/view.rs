@@ -4,10 +4,11 @@ use std::marker::PhantomData;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use bytemuck::Pod;
+use transom_shm::order::before_load;
 
 use crate::Result;
 use crate::buffers::within;
-use crate::raw::{Part, before_load};
+use crate::raw::Part;
 
 /// One rank's part of a window, which other ranks may be changing.
 ///

@@ -4,34 +4,31 @@
 //! prevents that costs more than the rest of a small put. So there a flush does not fence: the
 //! thread's next load through transom does, if it has stored since the last one.
 
-use std::cell::Cell;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence, fence};
+
+use crate::thread;
 
 const STORES_STAY_IN_ORDER: bool = cfg!(target_arch = "x86_64");
 
-thread_local! {
-    static STORED: Cell<bool> = const { Cell::new(false) };
-}
-
 /// Call when writing a target's memory.
 #[inline(always)]
-pub(super) fn note_store() {
+pub fn note_store() {
     if STORES_STAY_IN_ORDER {
-        STORED.set(true);
+        thread::with(|this| this.stored.set(true));
     }
 }
 
 /// Call to complete such writes.
 #[inline(always)]
-pub(super) fn flush() {
+pub fn flush() {
     if STORES_STAY_IN_ORDER { compiler_fence(SeqCst) } else { fence(SeqCst) }
 }
 
 /// Call before reading window memory with no atomic update in between.
 #[inline(always)]
-pub(crate) fn before_load() {
-    if STORES_STAY_IN_ORDER && STORED.get() {
-        STORED.set(false);
+pub fn before_load() {
+    if STORES_STAY_IN_ORDER && thread::with(|this| this.stored.get()) {
+        thread::with(|this| this.stored.set(false));
         fence(SeqCst);
     }
 }
