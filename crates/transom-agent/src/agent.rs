@@ -81,6 +81,11 @@ impl Agent {
         self.state.sockets.lock().as_ref()?.metrics.as_ref()?.local_addr().ok()
     }
 
+    /// Follows the agent through its life.
+    pub fn stage(&self) -> watch::Receiver<Stage> {
+        self.state.stage.subscribe()
+    }
+
     /// Serves until `drain` completes or a new agent takes over, and then until the last job
     /// has ended. It needs a current-thread runtime, whose end ends whatever still runs.
     pub async fn serve(self, drain: impl Future<Output = ()>) -> Result<(), StartError> {

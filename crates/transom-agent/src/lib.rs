@@ -26,3 +26,4 @@ pub use config::{Config, DEFAULT_PORT, StartError};
 pub use devices::{Devices, HostDevices, Port, parse_fabric};
 pub use key::{Key, KeyError};
 pub use quota::Quotas;
+pub use state::Stage;

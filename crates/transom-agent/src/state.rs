@@ -28,7 +28,8 @@ pub(crate) type Tag = [u8; 32];
 
 /// How far an agent is through its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Stage {
+pub enum Stage {
+    /// It takes new jobs.
     Serving,
     /// It takes no new job, and ends with the last.
     Draining,

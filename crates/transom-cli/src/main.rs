@@ -2,8 +2,10 @@
 
 mod agent;
 mod bench;
+mod completions;
 mod demo;
 mod keygen;
+mod man;
 mod mpi;
 mod run;
 
@@ -27,6 +29,10 @@ enum Command {
     Agent(Box<agent::Args>),
     /// Make the key by which a cluster's agents know each other
     Keygen(keygen::Args),
+    /// Print a shell's completions for this command
+    Completions(completions::Args),
+    /// Write the manual pages
+    Man(man::Args),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +43,8 @@ fn main() -> ExitCode {
         Command::Mpi(args) => mpi::main(args),
         Command::Agent(args) => agent::main(*args),
         Command::Keygen(args) => keygen::main(args),
+        Command::Completions(args) => completions::main(args),
+        Command::Man(args) => man::main(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("transom: {error:#}");

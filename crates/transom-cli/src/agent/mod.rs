@@ -1,5 +1,6 @@
 //! `transom agent`
 
+mod service;
 mod settings;
 mod values;
 
@@ -60,7 +61,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         let secret = std::env::var("TRANSOM_SECRET").context("TRANSOM_SECRET")?;
         let socket = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
         let agent = Agent::private(settings.private(args.device_index, &secret), socket)?;
-        return crate::block_on(serve(|| Ok(agent)));
+        return crate::block_on(serve(|| Ok(agent), false));
     }
     let config = settings.system(args.device_index)?;
     if args.check {
@@ -76,13 +77,18 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let open = if args.upgrade { Agent::take_over } else { Agent::bind };
-    crate::block_on(serve(|| Ok(open(config)?)))
+    crate::block_on(serve(|| Ok(open(config)?), true))
 }
 
 /// The first SIGTERM drains. A second, or SIGINT, ends the agent and its jobs at once.
-async fn serve(open: impl FnOnce() -> anyhow::Result<Agent>) -> anyhow::Result<ExitCode> {
+async fn serve(
+    open: impl FnOnce() -> anyhow::Result<Agent>,
+    system: bool,
+) -> anyhow::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let reload = signal(SignalKind::user_defined2())?;
+    let agent = open()?;
     let (drain, draining) = tokio::sync::oneshot::channel();
     let terminated_twice = async {
         terminate.recv().await;
@@ -90,7 +96,8 @@ async fn serve(open: impl FnOnce() -> anyhow::Result<Agent>) -> anyhow::Result<E
         terminate.recv().await
     };
     tokio::select! {
-        outcome = open()?.serve(async { draining.await.unwrap_or(()) }) => outcome?,
+        () = service::attend(agent.stage(), reload), if system => {}
+        outcome = agent.serve(async { draining.await.unwrap_or(()) }) => outcome?,
         _ = terminated_twice => {}
         _ = interrupt.recv() => {}
     }

@@ -2,9 +2,13 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
 use std::process::Command;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{TempDir, tempdir};
 use transom_proto::Session;
 
@@ -122,6 +126,53 @@ fn a_second_agent_takes_over_only_when_told_to() {
 }
 
 #[test]
+fn the_service_manager_hears_of_readiness_health_a_successor_and_the_drain() {
+    let folder = tempdir().unwrap();
+    let (path, config) = (folder.path().join("notify"), folder.path().join("agent.toml"));
+    let (manager, (heard, messages)) = (UnixDatagram::bind(&path).unwrap(), mpsc::channel());
+    thread::spawn(move || {
+        let mut buffer = [0; 256];
+        while let Ok(len) = manager.recv(&mut buffer) {
+            let _ = heard.send(String::from_utf8_lossy(&buffer[..len]).into_owned());
+        }
+    });
+    let hear = |words: &str| loop {
+        let message = messages.recv_timeout(Duration::from_secs(60)).unwrap();
+        if message.contains(words) {
+            break message;
+        }
+    };
+    let ready = || hear("READY=1").lines().next().unwrap()["MAINPID=".len()..].parse::<u32>();
+    fs::write(&config, "").unwrap();
+    let mut command = isolated("sh");
+    command.args(["-c", r#"WATCHDOG_PID=$$ exec "$TRANSOM_BIN" agent --socket "$0""#]);
+    command.env("NOTIFY_SOCKET", &path).env("WATCHDOG_USEC", "60000");
+    let mut old = Process::start(command.arg(socket(&folder)).env("TRANSOM_CONFIG", &config));
+    assert_eq!(ready(), Ok(old.pid()));
+    let mut job = run(&folder, "-n 1", "stay");
+    job.rank_line();
+
+    fs::write(&config, "broken").unwrap();
+    old.signal(Signal::USR2);
+    eventually(|| old.log().contains("the new agent ended with exit status: 1"));
+    fs::write(&config, "").unwrap();
+    old.signal(Signal::USR2);
+    let new = ready().unwrap();
+    assert_eq!((children(old.pid()), job.status()), (vec![new], None));
+    drop(job);
+    eventually(|| old.status().is_some());
+    messages.try_iter().for_each(drop);
+    (0..3).for_each(|_| drop(hear("WATCHDOG=1")));
+
+    let mut job = run(&folder, "-n 1", "stay");
+    job.rank_line();
+    kill_process(Pid::from_raw(new as i32).unwrap(), Signal::TERM).unwrap();
+    hear("STOPPING=1");
+    drop(job);
+    eventually(|| !is_running(new));
+}
+
+#[test]
 fn a_frozen_node_is_lost_and_a_frozen_rank_is_not() {
     let folders = [(); 2].map(|()| tempdir().unwrap());
     let agents = folders.each_ref().map(|folder| agent(folder, "--node-timeout 1"));
@@ -134,7 +185,7 @@ fn a_frozen_node_is_lost_and_a_frozen_rank_is_not() {
     });
     ranks.iter_mut().for_each(|rank| drop(rank.rank_line()));
     ranks[1].signal(Signal::STOP);
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    thread::sleep(Duration::from_secs(2));
     assert_eq!(ranks[0].status(), None);
     agents[1].signal(Signal::STOP);
     let [survivor, _frozen] = ranks;

@@ -4,6 +4,7 @@ mod agent;
 mod demo;
 mod examples;
 mod launchers;
+mod manuals;
 mod process;
 mod rank;
 mod run;
