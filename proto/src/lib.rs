@@ -24,8 +24,30 @@ pub mod peer {
     include!(concat!(env!("OUT_DIR"), "/transom.peer.rs"));
 }
 
+/// What agents tell of their jobs.
+#[allow(missing_docs)]
+pub mod status {
+    include!(concat!(env!("OUT_DIR"), "/transom.status.rs"));
+}
+
+/// The most bytes in an agent's reply.
+pub const MAX_REPLY: usize = 32 << 20;
+
 /// The most ranks in one job.
 pub const MAX_RANKS: u32 = 1 << 20;
+
+/// Ascending ranks as runs, such as `0-3, 7`. A long list is cut short.
+pub fn list_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
+    const MAX_RUNS: usize = 16;
+    let ranks = Vec::from_iter(ranks);
+    let mut runs = ranks.chunk_by(|a, b| b.wrapping_sub(*a) == 1).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let mut named: Vec<_> = runs.by_ref().take(MAX_RUNS).collect();
+    named.extend(runs.next().map(|_| "...".into()));
+    named.join(", ")
+}
 
 impl Versions {
     /// What this build speaks.

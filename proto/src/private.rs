@@ -4,6 +4,7 @@
 //! name starts the agent and hands it the socket, so the kernel holds the election, nobody
 //! polls for readiness, and no file is left behind.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
@@ -32,10 +33,21 @@ pub fn digest(purpose: &str, parts: &[&[u8]]) -> [u8; 32] {
 
 /// The socket of the private agent that serves `ticket`.
 pub fn socket_name(ticket: &Ticket) -> String {
-    let uid = geteuid().as_raw().to_le_bytes();
-    let hash = digest("transom socket", &[&uid, ticket.job.as_bytes(), ticket.secret.as_bytes()]);
+    let hash = digest("transom socket", &[ticket.job.as_bytes(), ticket.secret.as_bytes()]);
     let name = u128::from_le_bytes(*hash.first_chunk().expect("32 bytes"));
-    format!("@transom-{name:032x}-{}", ticket.node.unwrap_or(0))
+    format!("{}{name:032x}-{}", socket_prefix(), ticket.node.unwrap_or(0))
+}
+
+fn socket_prefix() -> String {
+    format!("@transom-{}-", geteuid().as_raw())
+}
+
+/// The sockets of this user's private agents on this machine.
+pub fn sockets() -> io::Result<BTreeSet<String>> {
+    let (table, prefix) = (fs::read("/proc/net/unix")?, socket_prefix());
+    let table = String::from_utf8_lossy(&table);
+    let names = table.lines().filter_map(|line| line.split_whitespace().nth(7));
+    Ok(names.filter(|name| name.starts_with(&prefix)).map(Into::into).collect())
 }
 
 /// The host and port of the job's root, if that is a private agent. Without a port of its
@@ -112,16 +124,21 @@ pub(crate) fn connect(ticket: &Ticket) -> Result<UnixStream, SessionError> {
     let binary = binary();
     let socket = socket_name(ticket);
     let command = command(&binary, ticket)?;
-    let stream = UnixStream::connect_addr(&socket_address(&socket)?)?;
+    let stream = reach(&socket)?;
     if let Some(mut command) = command {
         let mut agent = command.spawn().map_err(|source| SessionError::Spawn { binary, source })?;
         thread::Builder::new().name("transom-reaper".into()).spawn(move || agent.wait())?;
     }
+    Ok(stream)
+}
+
+pub(crate) fn reach(socket: &str) -> Result<UnixStream, SessionError> {
+    let stream = UnixStream::connect_addr(&socket_address(socket)?)?;
     // Anyone may bind an abstract name, and the secret is for this user's agent alone.
     let owner = socket_peercred(&stream).map_err(io::Error::from)?.uid;
     if owner != geteuid() {
         let source = io::Error::other(format!("user {} holds that socket", owner.as_raw()));
-        return Err(SessionError::Unreachable { socket, source });
+        return Err(SessionError::Unreachable { socket: socket.into(), source });
     }
     Ok(stream)
 }

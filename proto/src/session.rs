@@ -17,7 +17,7 @@ use transom_core::{Keys, NodeId, Rank, RemoteAddr, SegmentId};
 
 use crate::frame::{MAX_FDS, Reader, Writer, malformed};
 use crate::local::{self, reply, request};
-use crate::{SessionError, Ticket, Versions, private};
+use crate::{MAX_REPLY, SessionError, Ticket, Versions, private, status};
 
 /// Where the system agent listens unless told otherwise.
 pub const SYSTEM_SOCKET: &str = "/run/transom/agent.sock";
@@ -25,8 +25,6 @@ pub const SYSTEM_SOCKET: &str = "/run/transom/agent.sock";
 /// In place of an agent's socket, asks for a private agent even if a system one runs.
 pub const PRIVATE: &str = "private";
 
-/// Room for the node of every rank of the largest job.
-const MAX_REPLY: usize = 8 << 20;
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often to try a private agent that was just starting or just ending.
 const PRIVATE_ATTEMPTS: u32 = 8;
@@ -111,6 +109,11 @@ impl Session {
         Self::greet(stream.map_err(unreachable)?)
     }
 
+    /// Connects to one of this user's private agents, from [`private::sockets`].
+    pub fn connect_private(socket: &str) -> Result<Self, SessionError> {
+        Self::greet(private::reach(socket)?)
+    }
+
     fn greet(stream: UnixStream) -> Result<Self, SessionError> {
         // An agent that turns us away may close first. Its reason can still be read.
         let _ = Writer::new(&local::Hello { versions: Some(Versions::OURS) }, &[]).write(&stream);
@@ -173,6 +176,12 @@ impl Session {
     /// listening sockets.
     pub fn take_over(&self) -> Result<Vec<OwnedFd>, SessionError> {
         Ok(self.call(request::Body::Upgrade(local::Done {}), &[])?.1)
+    }
+
+    /// This user's jobs that have ranks on the agent's node, or for root all users' jobs.
+    pub fn status(&self) -> Result<status::Jobs, SessionError> {
+        let (reply, _) = self.call(request::Body::Status(local::Done {}), &[])?;
+        if let reply::Body::Jobs(jobs) = reply { Ok(jobs) } else { Err(unexpected()) }
     }
 
     /// Opens a sealed segment to the job: to ranks on this node through [`Session::fetch`],

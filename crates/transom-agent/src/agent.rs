@@ -70,7 +70,7 @@ impl Agent {
             jobs: Mutex::default(),
             coordinators: Default::default(),
             ledger: Ledger::new(config.quotas),
-            metrics: Metrics::new(),
+            metrics: Metrics::new(&config.node_name),
             config,
         };
         Ok(Self { state: Arc::new(state), regroup })

@@ -55,17 +55,20 @@ impl Channel {
 struct Client {
     state: Arc<State>,
     uid: u32,
+    /// 0 if the process is outside the agent's pid namespace.
+    pid: u32,
     seat: Option<Seat>,
 }
 
 pub(crate) async fn serve(state: Arc<State>, stream: UnixStream, _open: watch::Receiver<()>) {
     let Ok(credentials) = stream.peer_cred() else { return };
     let mut channel = Channel { stream, reader: Reader::new(MAX_REQUEST, 1), process: None };
-    let mut client = Client { state, uid: credentials.uid(), seat: None };
+    let pid = credentials.pid().unwrap_or(0) as u32;
+    let mut client = Client { state, uid: credentials.uid(), pid, seat: None };
     let Err(error) = client.converse(&mut channel).await else { return };
     use ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     if !matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
-        let who = format!("{} of user {}", credentials.pid().unwrap_or(0), client.uid);
+        let who = format!("{pid} of user {}", client.uid);
         client.state.metrics.dropped("client", &who, &error);
     }
 }
@@ -129,7 +132,8 @@ impl Client {
                 Err(invalid("this session has already joined a job"))
             }
             request::Body::Join(join) => {
-                let seat = self.seat.insert(job::join(&self.state, self.uid, join).await?);
+                let seat =
+                    self.seat.insert(job::join(&self.state, self.uid, self.pid, join).await?);
                 let place = seat.place();
                 Ok((reply::Body::Joined(place.joined.clone()), place.descriptors.to_vec()))
             }
@@ -165,6 +169,9 @@ impl Client {
                 }
             }
             request::Body::Upgrade(_) => done(self.hand_over()?),
+            request::Body::Status(_) => {
+                Ok((reply::Body::Jobs(job::list(&self.state, self.uid).await), Vec::new()))
+            }
         }
     }
 

@@ -12,6 +12,9 @@ use crate::{Devices, HostDevices, Key, Quotas};
 /// The port on which agents that have a cluster key listen for each other.
 pub const DEFAULT_PORT: u16 = 7477;
 
+/// The most bytes in a node's name.
+pub const MAX_NODE_NAME: usize = 255;
+
 /// An agent's settings.
 #[derive(Clone)]
 pub struct Config {
@@ -22,6 +25,8 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// This node's address for other nodes. `None` takes it from each job's connections.
     pub address: Option<IpAddr>,
+    /// What metrics and reports call this node. At most [`MAX_NODE_NAME`] bytes.
+    pub node_name: String,
     /// Where to serve `/metrics`, `/healthz` and `/readyz`.
     pub metrics: Option<SocketAddr>,
     /// What agents prove to each other that they know.
@@ -42,6 +47,7 @@ impl Default for Config {
             socket: SYSTEM_SOCKET.into(),
             listen: None,
             address: None,
+            node_name: rustix::system::uname().nodename().to_string_lossy().into(),
             metrics: None,
             key: None,
             devices: Arc::new(HostDevices::default()),

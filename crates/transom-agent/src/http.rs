@@ -1,6 +1,5 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +18,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn serve(state: Arc<State>, stream: TcpStream, _permit: OwnedSemaphorePermit) {
     let service = service_fn(|request: Request<_>| {
-        std::future::ready(Ok::<_, Infallible>(respond(&state, request.uri().path())))
+        let (state, path) = (state.clone(), request.uri().path().to_owned());
+        // A slow scrape must not hold up the heartbeats.
+        tokio::task::spawn_blocking(move || respond(&state, &path))
     });
     // One request to a connection, so that after an upgrade scrapes reach the new agent.
     let mut server = http1::Builder::new();

@@ -22,7 +22,7 @@ mod sockets;
 mod state;
 
 pub use agent::{Agent, Running};
-pub use config::{Config, DEFAULT_PORT, StartError};
+pub use config::{Config, DEFAULT_PORT, MAX_NODE_NAME, StartError};
 pub use devices::{Devices, HostDevices, Port, parse_fabric};
 pub use key::{Key, KeyError};
 pub use quota::Quotas;

@@ -30,7 +30,7 @@ const TAG: usize = 16;
 /// The most of an envelope that fits one record.
 const PART: usize = u16::MAX as usize - TAG - 1;
 /// Room for the table of the largest job.
-const MAX_ENVELOPE: usize = 16 << 20;
+pub(crate) const MAX_ENVELOPE: usize = 16 << 20;
 /// The longest record from a caller that has not yet named its job.
 const MAX_GREETING: usize = 512;
 /// Heartbeats in one node timeout.

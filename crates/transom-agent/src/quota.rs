@@ -81,9 +81,10 @@ impl Ledger {
         }
     }
 
-    /// What all users hold together.
-    pub fn total(&self, resource: Resource) -> u64 {
-        self.held.lock().iter().filter(|((_, of), _)| *of == resource).map(|(_, held)| held).sum()
+    /// What each user holds.
+    pub fn holdings(&self, resource: Resource) -> Vec<u64> {
+        let accounts = self.held.lock();
+        accounts.iter().filter(|((_, of), _)| *of == resource).map(|(_, &held)| held).collect()
     }
 
     pub fn charge(

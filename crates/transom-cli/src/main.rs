@@ -8,6 +8,8 @@ mod keygen;
 mod man;
 mod mpi;
 mod run;
+mod status;
+mod top;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,10 @@ enum Command {
     Bench(bench::Args),
     /// Run an MPI program with its one-sided calls on transom; start it under mpirun or srun
     Mpi(mpi::Args),
+    /// Tell what your jobs are waiting for, and who holds them up
+    Status(status::Args),
+    /// Watch your jobs' traffic and waits
+    Top(top::Args),
     /// Serve this node's jobs
     Agent(Box<agent::Args>),
     /// Make the key by which a cluster's agents know each other
@@ -41,6 +47,8 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::main(args),
         Command::Bench(args) => bench::main(args),
         Command::Mpi(args) => mpi::main(args),
+        Command::Status(args) => status::main(args),
+        Command::Top(args) => top::main(args),
         Command::Agent(args) => agent::main(*args),
         Command::Keygen(args) => keygen::main(args),
         Command::Completions(args) => completions::main(args),

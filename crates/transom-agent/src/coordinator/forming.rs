@@ -9,12 +9,9 @@ use transom_core::{MAX_RAILS, NodeId};
 use transom_proto::local::Done;
 use transom_proto::peer::envelope::Body;
 use transom_proto::peer::{Arrive, Inventory, Survey, Table};
-use transom_proto::{Cause, MAX_RANKS, Refusal};
+use transom_proto::{Cause, MAX_RANKS, Refusal, list_ranks};
 
 use super::{Member, Outbox, Running, already_whole, duplicate};
-
-/// How many runs of missing ranks a timeout names.
-const MAX_NAMED: usize = 16;
 
 /// Where a node's link comes from.
 #[derive(Clone, Copy)]
@@ -189,27 +186,20 @@ impl Forming {
         self.ranks.keys().copied().collect()
     }
 
+    /// The ranks that have joined, ascending.
+    pub fn joined(&self) -> Vec<u32> {
+        self.ranks.keys().copied().collect()
+    }
+
     /// Names what the job is still waiting for.
     pub fn timed_out(&self, patience: Duration) -> Refusal {
         let size = self.first.as_ref().map_or(0, |first| first.size);
-        let (mut runs, mut next) = (Vec::new(), 0);
-        for &rank in self.ranks.keys().chain([&size]) {
-            match rank - next {
-                0 => {}
-                1 => runs.push(next.to_string()),
-                _ => runs.push(format!("{next}-{}", rank - 1)),
-            }
-            next = rank + 1;
-        }
-        if runs.len() > MAX_NAMED {
-            runs.splice(MAX_NAMED.., ["...".into()]);
-        }
         let reason = match size as usize - self.ranks.len() {
             0 => format!("the job's agents did not open their fabrics within {patience:?}"),
             missing => format!(
                 "{missing} of {size} ranks did not join within {patience:?} (missing: {}); check \
                  that they started as the same user, with the same job name, secret and root",
-                runs.join(", ")
+                list_ranks((0..size).filter(|rank| !self.ranks.contains_key(rank)))
             ),
         };
         Refusal::new(Cause::Timeout, reason)

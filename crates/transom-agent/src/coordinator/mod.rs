@@ -159,6 +159,14 @@ impl Registry {
         Ok(all.entry(tag).or_insert_with(|| Coordinator::forming(state)).clone())
     }
 
+    /// The ranks that have joined the job, if it is forming here.
+    pub fn joined(&self, tag: &Tag) -> Option<Vec<u32>> {
+        match &self.0.lock().get(tag)?.lock().phase {
+            Phase::Forming(forming) => Some(forming.joined()),
+            _ => None,
+        }
+    }
+
     pub fn abort_forming(&self, refusal: &Refusal) {
         self.0.lock().values().for_each(|coordinator| coordinator.lock().abort(refusal.clone()));
     }

@@ -99,6 +99,12 @@ impl Running {
                 self.send(link.to, Body::Probe(link))
             }
             Some(Body::Probe(link)) if link.to == from => self.expel_an_end(link),
+            Some(Body::Inquiry(inquiry)) if inquiry.from == from => {
+                self.broadcast(&Body::Inquiry(inquiry));
+            }
+            Some(Body::Answer(answer)) if answer.from == from => {
+                self.send(answer.inquiry.unwrap_or_default().from, Body::Answer(answer));
+            }
             Some(Body::Idle(_)) => self.nodes[from as usize].idle = true,
             Some(Body::Abort(refusal)) => self.lose(lost(from, &refusal.reason)),
             Some(_) => self.lose(lost(from, "its agent broke the protocol")),

@@ -53,6 +53,7 @@ impl Job {
             instance: self.state.instance,
             address: SocketAddr::new(ip, self.state.regroup_port).to_string(),
             rails: ports.iter().map(Port::describe).collect(),
+            name: self.state.config.node_name.clone(),
         }));
 
         let Body::Table(table) = self.hear(uplink).await? else { return Err(out_of_turn()) };
@@ -82,11 +83,11 @@ impl Job {
             }
             tokio::select! {
                 biased;
-                Some(command) = self.inbox.recv() => {
-                    if let Command::Join(applicant) = command {
-                        self.announce(applicant, uplink)?;
-                    }
-                }
+                Some(command) = self.inbox.recv() => match command {
+                    Command::Join(applicant) => self.announce(applicant, uplink)?,
+                    Command::Status(asker) => self.tell_forming(asker),
+                    _ => {}
+                },
                 body = uplink.rx.recv() => {
                     let Body::Survey(survey) = heard(body)? else { return Err(out_of_turn()) };
                     return Ok(survey);
@@ -122,6 +123,7 @@ impl Job {
                 body = uplink.rx.recv() => return heard(body),
                 Some(command) = self.inbox.recv() => match command {
                     Command::Join(late) => drop(late.reply.send(Err(already_whole()))),
+                    Command::Status(asker) => self.tell_forming(asker),
                     other => self.postponed.push_back(other),
                 },
             }

@@ -2,11 +2,14 @@
 
 mod form;
 mod place;
+mod report;
 mod run;
 mod segments;
+mod status;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{oneshot, watch};
@@ -17,8 +20,11 @@ use transom_proto::local::Join;
 use transom_proto::{Cause, MAX_RANKS, Refusal};
 
 use self::place::Place;
+use self::status::Asker;
+pub(crate) use self::status::list;
 use crate::engine::Report;
 use crate::link::Link;
+use crate::metrics::Source;
 use crate::parse_fabric;
 use crate::quota::{Charge, Resource};
 use crate::state::{State, Tag};
@@ -37,11 +43,13 @@ pub(crate) enum Command {
     Report(Report),
     /// A node has lost the coordinator, and expects this one to take over.
     Rejoin(NodeId, Link),
+    Status(Asker),
 }
 
 /// A rank that waits for its job to be whole.
 pub(crate) struct Applicant {
     join: Join,
+    pid: u32,
     /// Closed if the rank dies. Dropped unanswered, it sends the rank on to the next job.
     reply: oneshot::Sender<Result<Seat, Refusal>>,
 }
@@ -80,7 +88,12 @@ impl Drop for Seat {
 }
 
 /// Takes a rank's place in its job, once every rank has asked for its own.
-pub(crate) async fn join(state: &Arc<State>, uid: u32, mut join: Join) -> Result<Seat, Refusal> {
+pub(crate) async fn join(
+    state: &Arc<State>,
+    uid: u32,
+    pid: u32,
+    mut join: Join,
+) -> Result<Seat, Refusal> {
     let fabric = check(&join).map_err(|reason| Refusal::new(Cause::Invalid, reason))?;
     join.fabric = fabric.map_or("", Kind::name).into();
     let tag = state.tag(uid, &join);
@@ -88,7 +101,7 @@ pub(crate) async fn join(state: &Arc<State>, uid: u32, mut join: Join) -> Result
         let (reply, answer) = oneshot::channel();
         let existing = state.jobs.lock().get(&tag).filter(|job| !job.is_closed()).cloned();
         let job = existing.map_or_else(|| Job::spawn(state, uid, tag, &join, fabric), Ok)?;
-        let _ = job.send(Command::Join(Applicant { join: join.clone(), reply }));
+        let _ = job.send(Command::Join(Applicant { join: join.clone(), pid, reply }));
         if let Ok(outcome) = answer.await {
             return outcome;
         }
@@ -118,6 +131,7 @@ struct Job {
     state: Arc<State>,
     uid: u32,
     tag: Tag,
+    born: Instant,
     /// The first rank's request. The coordinator checks that the others agree.
     terms: Join,
     fabric: Option<Kind>,
@@ -146,6 +160,7 @@ impl Job {
             state: state.clone(),
             uid,
             tag,
+            born: Instant::now(),
             terms: terms.clone(),
             fabric,
             inbox,
@@ -163,13 +178,20 @@ impl Job {
         let formed = self.form(uplink, far).await;
         match formed {
             Ok((place, uplink)) => {
-                let (place, name) = (Arc::new(place), self.terms.job.clone());
-                self.state.metrics.job_started(&name, &place.board);
+                let stats = place.engine.as_ref().map(|engine| engine.stats().clone());
+                let source = Arc::new(Source {
+                    name: self.terms.job.clone(),
+                    board: place.board.clone(),
+                    stats: stats.unwrap_or_default(),
+                    nodes: place.table.inventories.iter().map(|node| node.name.clone()).collect(),
+                });
+                self.state.metrics.job_started(source.clone());
+                let place = Arc::new(place);
                 run::run(&mut self, &place, uplink).await;
                 self.state.jobs.lock().remove(&self.tag);
-                self.state.metrics.job_ended(&name, &place.board);
+                self.state.metrics.job_ended(&source);
                 // Stopping the engine and freeing memory can take seconds.
-                let _ = tokio::task::spawn_blocking(move || drop(place)).await;
+                let _ = tokio::task::spawn_blocking(move || drop((place, source))).await;
                 info!("ended");
             }
             Err(refusal) => {

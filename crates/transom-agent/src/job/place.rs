@@ -16,6 +16,7 @@ use transom_shm::Board;
 use super::form::off_thread;
 use super::segments::Segments;
 use super::{Command, Job};
+use crate::MAX_NODE_NAME;
 use crate::devices::Port;
 use crate::engine::{Engine, Plan};
 use crate::select::{Selection, list, select};
@@ -96,7 +97,9 @@ fn locate(job: &Job, table: &Table, ranks: &[Rank], ports: &[Port]) -> Option<No
     let node = NodeId(at as u32);
     let sound = table.nodes.len() == job.terms.size as usize
         && table.nodes.iter().all(|&node| (node as usize) < nodes.len())
-        && nodes.iter().all(|node| node.rails.len() <= MAX_RAILS)
+        && nodes
+            .iter()
+            .all(|node| node.rails.len() <= MAX_RAILS && node.name.len() <= MAX_NODE_NAME)
         && ranks_of(table, node).eq(ranks.iter().copied())
         && ports.iter().map(Port::describe).eq(nodes[at].rails.iter().cloned());
     sound.then_some(node)

@@ -5,24 +5,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
+use prost::Message;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{debug, info, warn};
 use transom_core::{Loss, NodeId, Rank};
 use transom_proto::frame::malformed;
 use transom_proto::local::Done;
 use transom_proto::peer::envelope::Body;
-use transom_proto::peer::{Attach, LinkLost, RankLost, Signal};
+use transom_proto::peer::{self, Answer, Attach, LinkLost, RankLost, Signal};
+use transom_proto::status;
 
+use super::report::report;
+use super::status::Inquiry;
 use super::{Applicant, Command, Job, Place, Seat};
 use crate::coordinator::{self, Handle, already_whole, left_behind, losses};
 use crate::engine::{Engine, Report};
-use crate::link::{Link, Wire};
+use crate::link::{Link, MAX_ENVELOPE, Wire};
 
-/// Everything here is the agent's own: ranks can write the board, so it is never read back.
+/// Everything here is the agent's own: ranks can write the board, so nothing is decided by it.
 struct Run<'a> {
     job: &'a mut Job,
-    place: &'a Place,
+    place: &'a Arc<Place>,
     uplink: Link,
     /// The node at the other end of `uplink`, unless that agent has no ranks.
     leader: Option<NodeId>,
@@ -41,11 +45,16 @@ struct Run<'a> {
     early: BTreeMap<NodeId, Link>,
     /// Ranks that have left and are starting their next program.
     next_job: Vec<Applicant>,
+    pids: BTreeMap<Rank, u32>,
+    /// The round of reports that this node is waiting for, and how many it has begun.
+    inquiry: Option<Inquiry>,
+    inquiries: u64,
 }
 
 /// Seats the ranks, and returns once every living node's ranks have gone.
 pub(super) async fn run(job: &mut Job, place: &Arc<Place>, uplink: Link) {
     let mut seated = BTreeMap::new();
+    let pids = job.applicants.iter().map(|(&rank, applicant)| (rank, applicant.pid)).collect();
     for (rank, applicant) in mem::take(&mut job.applicants) {
         let (evict, evicted) = oneshot::channel();
         let (place, _busy) = (place.clone(), job.state.work.subscribe());
@@ -71,12 +80,17 @@ pub(super) async fn run(job: &mut Job, place: &Arc<Place>, uplink: Link) {
         complaints: BTreeMap::new(),
         early: BTreeMap::new(),
         next_job: Vec::new(),
+        pids,
+        inquiry: None,
+        inquiries: 0,
     };
     while let Some(command) = run.job.postponed.pop_front() {
         run.obey(command);
     }
     loop {
+        let deadline = run.inquiry.as_ref().map(|inquiry| inquiry.deadline);
         tokio::select! {
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
             Some(command) = run.job.inbox.recv() => run.obey(command),
             body = run.uplink.rx.recv() => match body {
                 Some(Body::Finish(_)) if run.seated.is_empty() => return,
@@ -84,6 +98,7 @@ pub(super) async fn run(job: &mut Job, place: &Arc<Place>, uplink: Link) {
                 None => run.regroup(),
             },
         }
+        run.conclude_inquiry();
     }
 }
 
@@ -119,6 +134,15 @@ impl Run<'_> {
                 None if self.is_alive(node) => drop(self.early.insert(node, link)),
                 None => link.send(left_behind(node)),
             },
+            Command::Status(asker) if self.job.is_visible_to(&asker) => {
+                let inquiry = self.inquiry.get_or_insert_with(|| {
+                    self.inquiries += 1;
+                    self.uplink.send(Body::Inquiry(peer::Inquiry { from, number: self.inquiries }));
+                    Inquiry::new()
+                });
+                inquiry.askers.push(asker);
+            }
+            Command::Status(_) => {}
         }
     }
 
@@ -131,6 +155,16 @@ impl Run<'_> {
             }
             Body::RankLost(loss) => self.lose_rank(loss),
             Body::Probe(link) => self.uplink.send(Body::Probe(link)),
+            Body::Inquiry(inquiry) => self.report(inquiry),
+            Body::Answer(Answer { inquiry: asked, from, report }) => {
+                let current = asked.is_some_and(|asked| asked.number == self.inquiries);
+                if current
+                    && self.is_alive(NodeId(from))
+                    && let Some(inquiry) = &mut self.inquiry
+                {
+                    inquiry.hear(from, report);
+                }
+            }
             Body::NodeLost(news) => {
                 let node = NodeId(news.node);
                 let loss = if news.expelled { Loss::LinkLost } else { Loss::NodeLost };
@@ -150,10 +184,34 @@ impl Run<'_> {
         }
     }
 
+    /// Answers any node's inquiry, this one's included.
+    fn report(&self, inquiry: peer::Inquiry) {
+        let living: Vec<_> = self.seated.keys().map(|rank| (*rank, self.pids[rank])).collect();
+        // Weak, so that a slow report does not keep a link open that this node has given up.
+        let (place, uplink) = (self.place.clone(), self.uplink.tx.downgrade());
+        tokio::task::spawn_blocking(move || {
+            let report =
+                Some(report(&place, &living)).filter(|r| r.encoded_len() < MAX_ENVELOPE / 2);
+            let answer = Answer { inquiry: Some(inquiry), from: place.node.0, report };
+            uplink.upgrade().map(|uplink| uplink.send(Body::Answer(answer)).is_ok())
+        });
+    }
+
+    fn conclude_inquiry(&mut self) {
+        let Some(inquiry) = self.inquiry.take_if(|inquiry| inquiry.is_over(&self.living)) else {
+            return;
+        };
+        let Place { table, board, .. } = &**self.place;
+        let loss = |rank| Some((rank, board.loss(Rank(rank))? as u32));
+        let losses = (0..self.job.terms.size).filter_map(loss).collect();
+        inquiry.answer(status::Job { losses, ..self.job.outline(table.coordinator) }, table);
+    }
+
     fn unseat(&mut self, rank: Rank, loss: Option<Loss>) {
         let Some(seat) = self.seated.remove(&rank) else { return };
         if let Some(loss) = loss {
             info!("lost rank {rank}: {loss}");
+            self.job.state.metrics.lost(loss);
             let news = RankLost { rank: rank.0, expelled: loss == Loss::Expelled };
             self.lose_rank(news);
             self.uplink.send(Body::RankLost(news));
@@ -180,6 +238,7 @@ impl Run<'_> {
             return;
         }
         warn!("node {} lost node {node}: {}", self.place.node, cause.escape_debug());
+        self.job.state.metrics.lost(loss);
         self.living[node.index()] = false;
         self.place.ranks_of(node).for_each(|rank| self.place.board.mark_lost(rank, loss));
         self.engine(|engine| engine.node_lost(node));

@@ -1,143 +1,123 @@
 //! The agent's Prometheus metrics.
-//!
-//! Ranks count their own traffic on the job's board, which is summed only when scraped. Jobs
-//! with one name share their series. Users' quotas bound the running jobs, and `MAX_FINISHED`
-//! the rest.
+
+mod jobs;
+mod page;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use prometheus::core::Collector;
-use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
 use tracing::{info, warn};
-use transom_core::{Kind, Path, Traffic};
-use transom_proto::Refusal;
-use transom_shm::Board;
+use transom_core::Loss;
+use transom_proto::{Cause, Refusal};
 
+use self::jobs::Jobs;
+pub(crate) use self::jobs::{Source, link_name, moved};
+use self::page::{Family, Page};
 use crate::quota::{Ledger, Resource};
 
-/// How long a finished job's last values stay to be scraped.
-const LINGER: Duration = Duration::from_secs(300);
-const MAX_FINISHED: usize = 256;
-const VALID: &str = "the names are fixed and valid";
+const DROPPED: Family =
+    ("dropped_connections_total", "Connections dropped for sending garbage or nothing.");
+const REFUSALS: Family = ("refusals_total", "Requests refused.");
+const LOSSES: Family = ("losses_total", "Ranks lost on this node, and nodes lost by its jobs.");
+const HELD: Family = ("resources_held", "What all users hold together.");
+const MOST_HELD: Family = ("resources_most_held", "The most that any one user holds.");
+const QUOTA: Family = ("resources_quota", "What each user may hold.");
+const PORT_UP: Family = ("port_up", "Whether an RDMA port is active.");
+const PORT_ERRORS: Family = ("port_errors_total", "An RDMA port's errors, drops and retries.");
+const BUILD: Family = ("build_info", "The agent's version, and its node's name.");
 
-/// The jobs that have run under one name.
-struct Series {
-    running: Vec<Arc<Board>>,
-    finished: Traffic,
-    last_end: Instant,
-}
+/// Counts of faults, by family, label and the label's value.
+type Faults = BTreeMap<(Family, &'static str, String), u64>;
 
 pub(crate) struct Metrics {
-    jobs: Mutex<BTreeMap<String, Series>>,
-    dropped: IntCounterVec,
-    refused: IntCounterVec,
+    node: String,
+    jobs: Mutex<Jobs>,
+    faults: Mutex<Faults>,
 }
 
-fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
-    IntCounterVec::new(Opts::new(name, help), labels).expect(VALID)
+fn cause_name(cause: Cause) -> String {
+    cause.as_str_name().trim_start_matches("CAUSE_").to_lowercase()
 }
 
-fn gauges(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
-    IntGaugeVec::new(Opts::new(name, help), labels).expect(VALID)
+fn loss_name(loss: Loss) -> &'static str {
+    match loss {
+        Loss::Exited => "rank_exited",
+        Loss::Expelled => "rank_expelled",
+        Loss::NodeLost => "node",
+        Loss::LinkLost => "link",
+    }
 }
 
 impl Metrics {
-    pub fn new() -> Self {
-        let help = "Connections dropped for sending garbage or nothing.";
-        let dropped = counters("transom_dropped_connections_total", help, &["from"]);
-        for from in ["client", "peer"] {
-            dropped.with_label_values(&[from]);
-        }
-        let refused = counters("transom_refusals_total", "Requests refused.", &["cause"]);
-        Self { jobs: Mutex::default(), dropped, refused }
+    pub fn new(node: &str) -> Self {
+        // Each starts at zero, or Prometheus would miss its first increase.
+        let causes = (0..).map_while(|code| Cause::try_from(code).ok());
+        let faults = (causes.map(|cause| (REFUSALS, "cause", cause_name(cause))))
+            .chain((1..).map_while(Loss::from_u8).map(|l| (LOSSES, "cause", loss_name(l).into())))
+            .chain(["client", "peer"].map(|from| (DROPPED, "from", from.into())));
+        let faults = Mutex::new(faults.map(|fault| (fault, 0)).collect());
+        Self { node: node.into(), jobs: Mutex::default(), faults }
+    }
+
+    fn count(&self, family: Family, label: &'static str, value: &str) {
+        *self.faults.lock().entry((family, label, value.into())).or_default() += 1;
     }
 
     /// Logs and counts a "client" or a "peer" that broke the protocol.
     pub fn dropped(&self, from: &'static str, who: &str, why: &io::Error) {
         warn!("dropped {from} {who}: {why}");
-        self.dropped.with_label_values(&[from]).inc();
+        self.count(DROPPED, "from", from);
     }
 
     /// Logs and counts a refusal.
     pub fn refused(&self, refusal: &Refusal) {
-        let cause = refusal.cause().as_str_name().trim_start_matches("CAUSE_").to_lowercase();
+        let cause = cause_name(refusal.cause());
         info!(cause, reason = refusal.reason, "refused a request");
-        self.refused.with_label_values(&[cause]).inc();
+        self.count(REFUSALS, "cause", &cause);
     }
 
-    pub fn job_started(&self, name: &str, board: &Arc<Board>) {
-        let mut jobs = self.jobs.lock();
-        let series = jobs.entry(name.into()).or_insert_with(|| Series {
-            running: Vec::new(),
-            finished: Traffic::default(),
-            last_end: Instant::now(),
-        });
-        series.running.push(board.clone());
+    /// Counts the loss of a rank on this node, or of another node.
+    pub fn lost(&self, loss: Loss) {
+        self.count(LOSSES, "cause", loss_name(loss));
     }
 
-    pub fn job_ended(&self, name: &str, board: &Arc<Board>) {
-        let mut jobs = self.jobs.lock();
-        if let Some(series) = jobs.get_mut(name) {
-            series.running.retain(|other| !Arc::ptr_eq(other, board));
-            series.finished += &board.traffic();
-            series.last_end = Instant::now();
-        }
-        forget_old(&mut jobs);
+    pub fn job_started(&self, source: Arc<Source>) {
+        self.jobs.lock().start(source);
     }
 
-    /// Everything, in Prometheus's text format.
+    pub fn job_ended(&self, source: &Arc<Source>) {
+        self.jobs.lock().end(source);
+    }
+
+    /// Everything, in Prometheus's text format. It may block: some drivers ask the device for
+    /// each of a port's counters.
     pub fn render(&self, ledger: &Ledger) -> String {
-        let labels = ["job", "kind", "path"];
-        let help = "Operations issued by this node's ranks.";
-        let operations = counters("transom_operations_total", help, &labels);
-        let bytes = counters("transom_bytes_total", "Bytes that those operations moved.", &labels);
-        let mut jobs = self.jobs.lock();
-        forget_old(&mut jobs);
-        for (name, series) in jobs.iter() {
-            let mut traffic = series.finished.clone();
-            series.running.iter().for_each(|board| traffic += &board.traffic());
-            for (kind, path) in Kind::ALL.into_iter().flat_map(|k| Path::ALL.map(|p| (k, p))) {
-                let (tally, labels) = (traffic.of(kind, path), [name, kind.name(), path.name()]);
-                if tally.operations != 0 {
-                    operations.with_label_values(&labels).inc_by(tally.operations);
-                    bytes.with_label_values(&labels).inc_by(tally.bytes);
-                }
-            }
-        }
+        let mut page = Page::default();
+        self.jobs.lock().forget_old();
+        let jobs = self.jobs.lock().clone();
+        jobs.write(&mut page, &self.node);
 
-        let held = gauges("transom_resources_held", "What all users hold together.", &["resource"]);
-        let quota = gauges("transom_resources_quota", "What each user may hold.", &["resource"]);
+        for ((family, label, value), &count) in self.faults.lock().iter() {
+            page.counter(*family, &[(label, value)], count);
+        }
+        page.counter(DROPPED, &[("from", "data")], transom_fabric::dropped_connections());
         for resource in Resource::ALL {
-            let values = [(&held, ledger.total(resource)), (&quota, ledger.limit(resource))];
-            for (gauge, value) in values {
-                gauge.with_label_values(&[resource.name()]).set(value.min(i64::MAX as u64) as i64);
+            let (labels, held) = ([("resource", resource.name())], ledger.holdings(resource));
+            page.gauge(HELD, &labels, held.iter().sum::<u64>() as f64);
+            page.gauge(MOST_HELD, &labels, held.into_iter().max().unwrap_or(0) as f64);
+            page.gauge(QUOTA, &labels, ledger.limit(resource) as f64);
+        }
+        for port in transom_fabric::ports() {
+            let name = ("port", &*port.to_string());
+            page.gauge(PORT_UP, &[name], (port.state == "ACTIVE").into());
+            for (counter, count) in BTreeMap::from_iter(port.error_counters()) {
+                page.counter(PORT_ERRORS, &[name, ("counter", &counter)], count);
             }
         }
-        let build = gauges("transom_build_info", "The agent's version.", &["version"]);
-        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
-        let data = self.dropped.with_label_values(&["data"]);
-        data.inc_by(transom_fabric::dropped_connections() - data.get());
-
-        let registry = Registry::new();
-        let register = |metric: Box<dyn Collector>| registry.register(metric).expect(VALID);
-        for counter in [operations, bytes, self.dropped.clone(), self.refused.clone()] {
-            register(Box::new(counter));
-        }
-        [held, quota, build].into_iter().for_each(|gauge| register(Box::new(gauge)));
-        TextEncoder::new().encode_to_string(&registry.gather()).expect(VALID)
-    }
-}
-
-fn forget_old(jobs: &mut BTreeMap<String, Series>) {
-    jobs.retain(|_, series| !series.running.is_empty() || series.last_end.elapsed() < LINGER);
-    let finished = || jobs.iter().filter(|(_, series)| series.running.is_empty());
-    if finished().count() > MAX_FINISHED
-        && let Some((oldest, _)) = finished().min_by_key(|(_, series)| series.last_end)
-    {
-        jobs.remove(&oldest.clone());
+        let build = [("version", env!("CARGO_PKG_VERSION")), ("node_name", &self.node)];
+        page.gauge(BUILD, &build, 1.0);
+        page.encode()
     }
 }

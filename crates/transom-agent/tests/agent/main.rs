@@ -4,6 +4,7 @@ mod cluster;
 mod forming;
 mod links;
 mod losses;
+mod reports;
 mod service;
 mod sharing;
 mod strangers;

@@ -1,5 +1,6 @@
 //! Segments, quotas and traffic counts.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::thread;
@@ -102,6 +103,11 @@ fn two_users_share_neither_jobs_nor_quotas_nor_the_right_to_upgrade() {
     let (id, _) = share(&alice, 4096, b"").unwrap();
     assert_refused(bob.session.fetch(&[id]), Cause::Invalid, "no segment");
     assert_refused(bob.session.take_over(), Cause::Invalid, "user 0");
+    let owners = |session: &Session| {
+        BTreeSet::from_iter(session.status().unwrap().jobs.iter().map(|job| job.uid))
+    };
+    assert_eq!(owners(&bob.session), [60_002].into());
+    assert_eq!(owners(&Session::connect(agent.socket()).unwrap()), [60_001, 60_002].into());
     let second = Ticket { job: "second".into(), ..ticket };
     assert_refused(as_user(60_001, || Member::join(&second)), Cause::Quota, "user 60001");
 }
@@ -109,7 +115,7 @@ fn two_users_share_neither_jobs_nor_quotas_nor_the_right_to_upgrade() {
 #[test]
 fn traffic_is_summed_by_job_name_escaped_and_kept_after_the_end() {
     let [agent] = agents();
-    let labels = r#"{job="a\"b\n",kind="put",path="shm"}"#;
+    let labels = r#"{job_name="a\"b\n",kind="put",path="shm"}"#;
     let read = |name: &str| metric(&agent, &format!("transom_{name}_total{labels}"));
     for round in 1..=2 {
         let mut tickets = tickets(&[&agent; 2]);
@@ -136,5 +142,5 @@ fn only_the_newest_finished_jobs_keep_their_series() {
     assert_releases_everything(&agent);
     let text = agent.metrics();
     assert_eq!(text.matches("transom_bytes_total{").count(), 256);
-    assert!(text.contains(r#"job="299""#) && !text.contains(r#"job="0""#));
+    assert!(text.contains(r#"job_name="299""#) && !text.contains(r#"job_name="0""#));
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tracing::level_filters::LevelFilter;
 use transom_agent::{Config, HostDevices, Key, Quotas};
 
-use super::values::{Endpoint, LogFormat, Partition, Seconds, Text, Within};
+use super::values::{Endpoint, LogFormat, NodeName, Partition, Seconds, Text, Within};
 
 const MAX_FILE: u64 = 1 << 20;
 
@@ -28,6 +28,9 @@ pub struct Settings {
     /// This node's IP address for other nodes [default: the one that they connect by]
     #[arg(long, env = "TRANSOM_ADDRESS", value_name = "IP")]
     address: Option<IpAddr>,
+    /// What metrics and `transom status` call this node [default: its host name]
+    #[arg(long, env = "TRANSOM_NODE_NAME", value_name = "NAME")]
+    node_name: Option<Text<NodeName>>,
     /// Serve /metrics, /healthz and /readyz at this HOST:PORT
     #[arg(long, env = "TRANSOM_METRICS", value_name = "ADDRESS")]
     metrics: Option<Text<Endpoint>>,
@@ -95,8 +98,8 @@ impl Settings {
             ($($field:ident)*) => { Self { $($field: self.$field.or(file.$field)),* } };
         }
         merge!(
-            socket listen address metrics key_file devices gid_index partition_key service_level
-            traffic_class ack_timeout join_timeout node_timeout
+            socket listen address node_name metrics key_file devices gid_index partition_key
+            service_level traffic_class ack_timeout join_timeout node_timeout
             max_pinned_bytes max_segments max_connections max_jobs log log_format
         )
     }
@@ -142,7 +145,9 @@ impl Settings {
     fn common(&self, index: Option<usize>) -> Config {
         let default = Config::default();
         let seconds = |set: Option<Text<Seconds>>| set.map(|Text(Seconds(time))| time);
+        let host = self.node_name.clone().map_or(default.node_name, |Text(NodeName(name))| name);
         Config {
+            node_name: index.map_or(host.clone(), |index| format!("{host}/{index}")),
             listen: self.listen.map(|Text(Endpoint(address))| address),
             address: self.address,
             devices: Arc::new(HostDevices { settings: self.fabric(), index }),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Deserializer, de};
+use transom_agent::MAX_NODE_NAME;
 
 /// A value that is parsed in one way from flags, variables and the file.
 #[derive(Clone, Copy)]
@@ -96,5 +97,17 @@ impl FromStr for Partition {
             None => text.parse(),
         };
         key.map(Self).map_err(|_| "expected a 16-bit number, such as 0x8001")
+    }
+}
+
+#[derive(Clone)]
+pub struct NodeName(pub String);
+
+impl FromStr for NodeName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let fits = (1..=MAX_NODE_NAME).contains(&text.len());
+        fits.then(|| Self(text.into())).ok_or(format!("expected from 1 to {MAX_NODE_NAME} bytes"))
     }
 }

@@ -15,11 +15,11 @@ use transom_proto::Session;
 use crate::process::*;
 use crate::rank::program;
 
-fn socket(folder: &TempDir) -> String {
+pub fn socket(folder: &TempDir) -> String {
     folder.path().join("agent.sock").to_str().unwrap().into()
 }
 
-fn agent(folder: &TempDir, options: &str) -> Process {
+pub fn agent(folder: &TempDir, options: &str) -> Process {
     let agent = Process::start(transom(&format!("agent {options} --socket")).arg(socket(folder)));
     eventually(|| agent.log().contains("serving"));
     agent
@@ -28,6 +28,15 @@ fn agent(folder: &TempDir, options: &str) -> Process {
 fn run(folder: &TempDir, options: &str, plot: &str) -> Process {
     let mut command = transom(&format!("run {options}"));
     Process::start(program(command.env("TRANSOM_AGENT", socket(folder)), plot))
+}
+
+/// A launcher for one rank, on the agent in `folder`.
+pub fn rank_on(folder: &TempDir, root: &TempDir, job: &str, rank: usize, size: usize) -> Command {
+    let mut command = isolated("env");
+    command.env("TRANSOM_ROOT", Session::connect(&socket(root)).unwrap().address());
+    command.env("TRANSOM_JOB", job).env("TRANSOM_SECRET", "s").env("TRANSOM_AGENT", socket(folder));
+    command.env("TRANSOM_RANK", rank.to_string()).env("TRANSOM_SIZE", size.to_string());
+    command
 }
 
 fn check(folder: &TempDir, file: &str, flags: &str) -> Command {
@@ -176,12 +185,8 @@ fn the_service_manager_hears_of_readiness_health_a_successor_and_the_drain() {
 fn a_frozen_node_is_lost_and_a_frozen_rank_is_not() {
     let folders = [(); 2].map(|()| tempdir().unwrap());
     let agents = folders.each_ref().map(|folder| agent(folder, "--node-timeout 1"));
-    let root = Session::connect(&socket(&folders[0])).unwrap().address().to_owned();
     let mut ranks = [0, 1].map(|rank| {
-        let mut command = isolated("env");
-        command.args(["TRANSOM_JOB=j", "TRANSOM_SECRET=s", "TRANSOM_SIZE=2"]);
-        command.env("TRANSOM_RANK", rank.to_string()).env("TRANSOM_ROOT", &root);
-        Process::start(program(command.env("TRANSOM_AGENT", socket(&folders[rank])), "stay"))
+        Process::start(program(&mut rank_on(&folders[rank], &folders[0], "j", rank, 2), "stay"))
     });
     ranks.iter_mut().for_each(|rank| drop(rank.rank_line()));
     ranks[1].signal(Signal::STOP);

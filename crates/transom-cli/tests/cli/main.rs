@@ -8,3 +8,5 @@ mod manuals;
 mod process;
 mod rank;
 mod run;
+mod status;
+mod stuck;

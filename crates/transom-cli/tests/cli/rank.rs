@@ -18,7 +18,12 @@ use crate::process::eventually;
 /// - `crash`: likewise, but the last rank hangs up and, a little later, exits with 3;
 /// - `bequeath`: likewise, but the last rank exits with 3 while its child holds its socket.
 pub fn program<'a>(command: &'a mut Command, plot: &str) -> &'a mut Command {
-    let arguments = ["--exact", "rank::main", "--ignored", "--nocapture", "--format=terse"];
+    this_binary(command, "rank::main", plot)
+}
+
+/// Appends this test binary, told to run the ignored test `entry`.
+pub fn this_binary<'a>(command: &'a mut Command, entry: &str, plot: &str) -> &'a mut Command {
+    let arguments = ["--exact", entry, "--ignored", "--nocapture", "--format=terse"];
     command.arg(env::current_exe().unwrap()).args(arguments).env("PLOT", plot)
 }
 
