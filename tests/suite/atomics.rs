@@ -2,16 +2,14 @@
 
 use transom::{LockMode, Op, Rank, Signal};
 
-use crate::harness::{Memory, each_window, everywhere, scaled};
+use crate::harness::{Fabric, Memory, each_window, everywhere, scaled, short_or_full};
 
 #[test]
 pub fn fetch_adds_from_the_owner_its_node_and_afar_each_get_a_different_value() {
     everywhere(4, |job| {
         each_window::<u32>(job, 1, |w| {
-            let each = scaled(match w.memory {
-                Memory::Allocated | Memory::Heap => 10_000,
-                _ => 200,
-            });
+            let whole = w.memory == Memory::Allocated && Fabric::of_this_job() == Fabric::Tcp;
+            let each = if whole { 10_000 } else { scaled(short_or_full(200, 10_000)) };
             let add = |_| w.lock_all(|e| e.fetch_and_op(Rank(0), w.at(Rank(0), 0), Op::Sum, 1));
             let ours = (0..each).map(add).collect::<Result<Vec<_>, _>>()?;
             assert!(ours.is_sorted());

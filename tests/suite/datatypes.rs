@@ -2,7 +2,7 @@
 
 use transom::{Datatype, Op, Order, Rank, shaped};
 
-use crate::harness::{each_window, everywhere, scaled};
+use crate::harness::{Body, each_window, everywhere, scaled};
 
 #[test]
 pub fn one_block_indexed_types_keep_their_offsets_in_an_accumulate() {
@@ -106,4 +106,27 @@ pub fn records_of_mixed_fields_move_without_their_padding() {
             Ok(())
         })
     });
+}
+
+#[test]
+fn a_fine_grained_put_is_seen_after_the_fence_by_the_target_and_by_any_other_rank() {
+    const ROWS: usize = 20_000;
+    let body: Body = |job| {
+        let column = Datatype::of::<u32>().vector(ROWS, 1, 3)?;
+        let (window, mut got) = (job.allocate::<u32>(3 * ROWS)?, vec![0; ROWS]);
+        window.fence(|e| {
+            (1..=10).try_for_each(|round| {
+                e.put(job.neighbour(1), shaped(0, &column), &vec![round; ROWS])?;
+                e.fence()?;
+                assert!(window.local().to_vec() == [round, 0, 0].repeat(ROWS));
+                for rank in job.ranks() {
+                    e.read(rank, shaped(0, &column), &mut got)?;
+                    assert!(got == vec![round; ROWS], "rank {rank} in round {round}");
+                }
+                e.fence()
+            })
+        })
+    };
+    // Where each rank has a core, the target does the scattering.
+    [2, 4].into_iter().for_each(|ranks| everywhere(ranks, body));
 }

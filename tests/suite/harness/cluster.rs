@@ -73,7 +73,13 @@ impl Agent {
     /// Waits until it holds no more than before its first job.
     pub fn settle(&self) {
         let held = || (Holdings::of(&self.proc()), self.metric(&["transom_resources_held"]));
-        let settled = eventually(|| (held() == (self.baseline, 0)).then_some(()));
+        // libfabric opens each RDMA device once and for good, soon after the agent starts.
+        let kept = 2 * std::fs::read_dir("/sys/class/infiniband").map_or(0, Iterator::count);
+        let settled = eventually(|| {
+            let ((now, charged), descriptors) = (held(), self.baseline.descriptors);
+            let rest_agrees = Holdings { descriptors, ..now } == self.baseline;
+            (now.descriptors <= descriptors + kept && rest_agrees && charged == 0).then_some(())
+        });
         assert!(settled.is_some(), "the agent began with {:?}: {:?}", self.baseline, held());
         assert!(!self.output().contains("panicked"));
     }

@@ -8,7 +8,7 @@ use transom::Rank;
 use transom_proto::Ticket;
 
 use super::process::Process;
-use super::{Body, Cluster, WATCHDOG, eventually, rank};
+use super::{Body, Cluster, eventually, rank, watchdog};
 
 #[must_use]
 pub struct Launch<'c> {
@@ -42,7 +42,7 @@ impl<'c> Launch<'c> {
             let agent = Some(agents[node].socket.clone());
             let ticket = Ticket { rank: Rank(rank), agent, ..job.clone() }.to_env();
             let (ours, theirs) = UnixStream::pair().unwrap();
-            ours.set_read_timeout(Some(WATCHDOG)).unwrap();
+            ours.set_read_timeout(Some(watchdog())).unwrap();
             let mut command = Process::command(&std::env::current_exe().unwrap());
             command.envs(ticket.into_iter().filter_map(|(name, value)| Some((name, value?))));
             command.envs(env.clone()).stdin(OwnedFd::from(theirs));

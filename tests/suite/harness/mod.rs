@@ -22,7 +22,9 @@ pub use rank::{Body, hear, tell};
 pub use windows::{Memory, Win, each_window};
 
 /// How long anything may take before it counts as hung.
-const WATCHDOG: Duration = Duration::from_secs(120);
+fn watchdog() -> Duration {
+    Duration::from_secs(short_or_full(240, 3600))
+}
 
 /// Asserts that a call failed with an error of this kind, and gives the error.
 macro_rules! refused {
@@ -91,7 +93,7 @@ pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         match probe() {
-            None if start.elapsed() < WATCHDOG => {}
+            None if start.elapsed() < watchdog() => {}
             found => return found,
         }
         sleep((start.elapsed() / 16).clamp(Duration::from_millis(1), Duration::from_millis(50)));

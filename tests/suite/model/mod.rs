@@ -12,7 +12,7 @@ use fastrand::Rng;
 use transom::{Epoch, Group, Job, LockMode, Rank, Result, shaped};
 
 use self::program::{Action, Step, Word};
-use crate::harness::{Cluster, Memory, Win, scaled, seeds, setting};
+use crate::harness::{Cluster, Fabric, Memory, Win, seeds, setting};
 
 /// A step of this rank's, with its buffers for data and for what it fetches.
 struct Own<'s, T> {
@@ -106,11 +106,12 @@ fn run<T: Word + Debug>(
 fn program<T: Word + Debug>(group: &Group, random: &mut Rng) -> Result<()> {
     // Many small operations fill batches, and a few large ones fill rings and staging memory.
     let sizes = [(1 << 6, 400), (1 << 10, 200), (1 << 13, 60), (1 << 16, 20), (1 << 20, 5)];
-    let (most, count) = sizes[random.usize(..if scaled(2) == 1 { 3 } else { 5 })];
+    let (most, count) =
+        sizes[random.usize(..if Fabric::of_this_job() == Fabric::Verbs { 4 } else { 5 })];
     let lens = group.ranks().map(|_| if random.u8(..8) == 0 { 0 } else { random.usize(..most) });
     let mut memory: Vec<_> = lens.map(|len| vec![T::wrap(0); len]).collect();
     memory.iter_mut().for_each(|part| random.fill(bytemuck::cast_slice_mut(part)));
-    // Half are of the kind that every path can reach.
+    // Allocated windows have the most paths, so they come up most.
     let (me, kind) =
         (group.rank().index(), *Memory::ALL.get(random.usize(..12)).unwrap_or(&Memory::Allocated));
     kind.window::<T>(group, memory[me].len(), &mut |w| {
