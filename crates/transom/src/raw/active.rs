@@ -108,6 +108,11 @@ impl Window {
         if let Some(why) = self.exposure_obstacle() {
             return Err(self.misuse("post", why));
         }
+        // A failed epoch leaves its origins exposed, and a second post would undo the first.
+        if let Some(&late) = origins.iter().find(|&&origin| control.is_exposed_to(origin)) {
+            self.check_alive(late)?;
+            return Err(self.fail(ErrorKind::Poisoned));
+        }
         self.exposed.store(true, Release);
         exposed_to.extend_from_slice(origins);
         exposed_to.sort_unstable();
