@@ -15,7 +15,7 @@ pub struct Bench<'w> {
     pub right: Rank,
     pub local: Vec<f64>,
     /// The number of the step, from 1.
-    pub tick: u64,
+    pub tick: i64,
     /// How many wrong values steps have seen.
     pub late: usize,
     /// What the last fetch-and-add returned.
@@ -24,7 +24,7 @@ pub struct Bench<'w> {
 
 /// What a rank's cell holds when a case begins.
 pub fn initial(owner: Rank, cell: usize) -> f64 {
-    (owner.index() * CELLS + cell) as f64
+    (owner.index() * CELLS + cell) as i64 as f64
 }
 
 /// What the local buffer holds when a case begins.

@@ -58,7 +58,7 @@ pub fn get_patch(b: &Bench<'_>) -> usize {
 }
 
 pub fn fetch_add(b: &Bench<'_>) -> usize {
-    at_target(b, [(0, f64::from_bits(initial(TARGET, 0).to_bits() + b.tick))])
+    at_target(b, [(0, f64::from_bits(initial(TARGET, 0).to_bits() + b.tick as u64))])
 }
 
 pub fn acc_burst(b: &Bench<'_>) -> usize {

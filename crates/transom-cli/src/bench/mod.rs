@@ -111,7 +111,7 @@ impl Timer<'_> {
     }
 
     /// Runs `steps` steps, and returns rank 0's time on every rank.
-    fn round(&mut self, case: &Case, bench: &mut Bench<'_>, steps: u64) -> Result<Duration> {
+    fn round(&mut self, case: &Case, bench: &mut Bench<'_>, steps: i64) -> Result<Duration> {
         let window = bench.window;
         let mut nanoseconds = match case.step {
             Step::Passive(step) | Step::BusyTarget(step) => window
@@ -131,7 +131,7 @@ impl Timer<'_> {
         &mut self,
         case: &Case,
         bench: &mut Bench<'_>,
-        steps: u64,
+        steps: i64,
         step: impl Fn(&mut Bench<'_>) -> Result<()>,
     ) -> Result<u64> {
         let issues =
