@@ -137,6 +137,7 @@ pub struct Abi {
     /// Whether handles are pointers, and not `int`s.
     pub(crate) pointers: bool,
     pub(crate) proc_null: c_int,
+    pub(crate) any_source: c_int,
     pub(crate) comm_type_shared: c_int,
     pub(crate) locks: [(c_int, LockMode); 2],
     pub(crate) asserts: [(c_int, Assert); 5],
@@ -161,6 +162,7 @@ impl Abi {
             marker: "MPIR_Dup_fn",
             pointers: false,
             proc_null: -1,
+            any_source: -2,
             comm_type_shared: 1,
             locks: [(234, LockMode::Exclusive), (235, LockMode::Shared)],
             asserts: [
@@ -192,6 +194,7 @@ impl Abi {
         marker: "ompi_mpi_comm_world",
         pointers: true,
         proc_null: -2,
+        any_source: -1,
         comm_type_shared: 0,
         locks: [(1, LockMode::Exclusive), (2, LockMode::Shared)],
         asserts: [

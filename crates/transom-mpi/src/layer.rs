@@ -36,6 +36,8 @@ pub(crate) struct Layer {
     pub byte: Handle,
     pub fatal_handlers: [Handle; 2],
     pub datatypes: datatypes::Decoder,
+    /// All ranks, and never a message. MPICH does not drive its network for a probe of `alone`.
+    silent: Handle,
     info_null: Handle,
     int64: Handle,
     max: Handle,
@@ -78,6 +80,7 @@ impl Layer {
             fatal_handlers: [Predefined::ERRORS_ARE_FATAL, Predefined::ERRORS_ABORT]
                 .map(|handler| abi.handle(handler)),
             datatypes: datatypes::Decoder::new(abi)?,
+            silent: output(|silent| host::comm_dup(world, silent))?,
             info_null: abi.handle(Predefined::INFO_NULL),
             int64: abi.handle(Predefined::INT64),
             max: abi.handle(Predefined::MAX),
@@ -147,7 +150,7 @@ impl Layer {
     pub fn progress(&self) {
         if !self.finalized.load(Relaxed) {
             // The host has raised any error, and the program's own calls will meet it again.
-            let _ = host::iprobe(0, ANY_TAG, self.alone, &mut 0, &mut Default::default());
+            let _ = host::iprobe(self.abi.any_source, ANY_TAG, self.silent, &mut 0, &mut Default::default());
         }
     }
 
