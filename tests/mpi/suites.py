@@ -41,11 +41,7 @@ def run(*command: object, folder: Path = CACHE) -> None:
 
 
 def install(*packages: str) -> None:
-    query = subprocess.run(["dpkg-query", "-Wf", "${db:Status-Status}\n", *packages], capture_output=True, text=True)
-    if query.stdout.split() != ["installed"] * len(packages):
-        apt = ["sudo"] * (os.geteuid() != 0) + ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
-        run(*apt, "update")
-        run(*apt, "-o", "DPkg::Lock::Timeout=300", "install", "-y", "--no-install-recommends", *packages)
+    run(HERE.parent / "install", *packages)
 
 
 def debian_source(package: str, version: str) -> Path:
@@ -82,18 +78,24 @@ def prepare() -> Path:
     """Installs both MPI libraries, and returns the library that keeps MPICH from spinning."""
     BUILT.mkdir(parents=True, exist_ok=True)
     install("gcc", "gfortran", "make", "mpich", "libmpich-dev", "openmpi-bin", "libopenmpi-dev")
+    # Programs that were not built on Debian ask for MPICH by its usual name.
+    if not (BUILT / "libmpi.so.12").exists():
+        (BUILT / "libmpi.so.12").symlink_to(LIBRARIES / "libmpich.so.12")
     return build("yield.so", "gcc", "-shared", "-fPIC", HERE / "yield.c")
 
 
 def quick() -> Iterator[Test]:
     """Our own programs, on both libraries."""
+    driver = build("libcuda.so.0", "gcc", "-shared", "-xc", "/dev/null")
+    common = ("-pthread", f'-DEMPTY_GPU_DRIVER="{driver}"', "-include", HERE / "programs/check.h")
     for family in FAMILIES:
         cc, fc, folder = f"mpicc.{family}", f"mpifort.{family}", HERE / "programs"
         datatypes, windows, errors, hosted = (
-            build(f"{name}.{family}", cc, "-pthread", folder / f"{name}.c", "-include", folder / "check.h")
+            build(f"{name}.{family}", cc, *common, folder / f"{name}.c")
             for name in ("datatypes", "windows", "errors", "hosted")
         )
         yield Test("datatypes", family, 2, (datatypes,))
+        yield Test("datatypes threads", family, 2, (datatypes, "threads"), options=("--nodes", "1"))
         yield Test("windows", family, 4, (windows,))
         yield Test("errors", family, 2, (errors,))
         for binding in ("HEADER", "MODULE", "F08"):
@@ -150,9 +152,6 @@ def mpi4py() -> Iterator[Test]:
     if not (CACHE / release).exists():
         pip("download", "--no-deps", "--no-binary", "mpi4py", release.replace("-", "=="))
         run("tar", "xf", f"{release}.tar.gz")
-    # Its build for MPICH asks for the library by the name that MPICH's own installer gives it.
-    if not (BUILT / "libmpi.so.12").exists():
-        (BUILT / "libmpi.so.12").symlink_to(LIBRARIES / "libmpich.so.12")
     for family, library in zip(FAMILIES, ("libmpich.so.12", "libmpi.so.40")):
         environment = (("MPI4PY_LIBMPI", library), ("LD_LIBRARY_PATH", str(BUILT)))
         command = (python, CACHE / release / "test/main.py", "--no-builddir", "test_rma", "test_rma_nb", "test_win")
@@ -187,7 +186,7 @@ def global_arrays() -> Iterator[Test]:
 def imb() -> Iterator[Test]:
     """Intel's one-sided benchmarks, on MPICH, whose ABI they share."""
     program = pip("install", "impi-rt==2021.18.1") / "IMB-RMA"
-    environment = (("LD_PRELOAD", "libmpich.so.12"),)
+    environment = (("LD_LIBRARY_PATH", str(BUILT)),)
     command = (program, "-msglog", "0:16", "-iter", "50")
     yield Test("IMB-RMA", "mpich", 2, command, ("All processes entering MPI_Finalize",), 300, environment=environment)
 

@@ -49,7 +49,18 @@ impl Family {
             (name, "12") if name.starts_with("libmpi") => Some(Self::Mpich),
             _ => None,
         };
-        Ok(listing.lines().find_map(family))
+        if let Some(family) = listing.lines().find_map(family) {
+            return Ok(Some(family));
+        }
+        // With MPI linked into it, a program would run without the layer and nothing would say so.
+        let bytes = std::fs::read(program).unwrap_or_default();
+        ensure!(
+            !(bytes.starts_with(b"\x7fELF") && bytes.windows(8).any(|name| name == b"MPI_Init")),
+            "{} uses MPI but loads neither libmpi.so.40 nor a libmpi*.so.12; link it with a shared \
+             MPICH or Open MPI, or give --mpi if it loads one later",
+            program.display()
+        );
+        Ok(None)
     }
 
     fn of_launcher() -> Option<Self> {

@@ -125,6 +125,8 @@ impl Predefined {
 
 /// `MPI_UNDEFINED`, in both families.
 pub(crate) const UNDEFINED: c_int = -32766;
+/// `MPI_THREAD_MULTIPLE`, in both families.
+pub(crate) const THREAD_MULTIPLE: c_int = 3;
 /// `MPI_ANY_TAG`, in both families.
 pub(crate) const ANY_TAG: c_int = -1;
 

@@ -210,6 +210,10 @@ macro_rules! export {
                     $crate::forget_groups();
                     host()
                 }
+                "Type_free"(datatype: *mut $H) {
+                    datatype.as_ref().inspect(|&&freed| $crate::before_freeing(Handle::new(freed)));
+                    host()
+                }
                 "Type_set_name"(datatype: $H, name: *const u8) {
                     $crate::before_renaming(Handle::new(datatype));
                     host()

@@ -36,6 +36,7 @@ macro_rules! functions {
 
 functions! {
     abort = "Abort"(comm: Handle, status: c_int);
+    query_thread = "Query_thread"(level: &mut c_int);
     comm_rank = "Comm_rank"(comm: Handle, rank: &mut c_int);
     comm_size = "Comm_size"(comm: Handle, size: &mut c_int);
     comm_dup = "Comm_dup"(comm: Handle, new: &mut Handle);

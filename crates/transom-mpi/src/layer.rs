@@ -150,7 +150,13 @@ impl Layer {
     pub fn progress(&self) {
         if !self.finalized.load(Relaxed) {
             // The host has raised any error, and the program's own calls will meet it again.
-            let _ = host::iprobe(self.abi.any_source, ANY_TAG, self.silent, &mut 0, &mut Default::default());
+            let _ = host::iprobe(
+                self.abi.any_source,
+                ANY_TAG,
+                self.silent,
+                &mut 0,
+                &mut Default::default(),
+            );
         }
     }
 

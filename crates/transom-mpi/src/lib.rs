@@ -22,7 +22,7 @@ mod table;
 mod window;
 
 pub use abi::{Abi, Handle, RawHandle};
-pub use datatypes::before_renaming;
+pub use datatypes::{before_freeing, before_renaming};
 pub use failure::{Failure, Outcome, explain};
 pub use layer::{finalize, init, split_by_node};
 pub use memory::{alloc_mem, free_mem};

@@ -1,7 +1,8 @@
 //! `MPI_Alloc_mem`, from memory that other ranks can map and devices can reach.
 
 use std::collections::BTreeMap;
-use std::ffi::c_int;
+use std::ffi::{CString, c_int};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use transom::Group;
@@ -9,7 +10,7 @@ use transom::raw::Block;
 
 use crate::failure::{Class, required};
 use crate::layer::Layer;
-use crate::{Handle, Outcome};
+use crate::{Handle, Outcome, symbol};
 
 /// What every block is aligned to.
 pub(crate) const ALIGNMENT: usize = 128;
@@ -39,6 +40,21 @@ pub(crate) fn names_a_device(layer: &Layer, info: Handle) -> Outcome<bool> {
     let kinds = layer.hint(info, c"mpi_assert_memory_alloc_kinds")?.unwrap_or_default();
     let mut kinds = kinds.split(',').filter_map(|kind| kind.split(':').next());
     Ok(kinds.any(|kind| !matches!(kind.trim(), "" | "system" | "mpi")))
+}
+
+/// Whether the driver of any GPU is loaded. It is much quicker to ask than [`is_foreign`].
+pub(crate) fn may_have_devices() -> bool {
+    const DRIVERS: [&str; 3] = ["libcuda.so", "libhsa-runtime64.so", "libze_loader.so"];
+    /// The answer in the lowest bit, under the count of loads that it holds for.
+    static KNOWN: AtomicU64 = AtomicU64::new(0);
+    let loads = symbol::loads();
+    if KNOWN.load(Relaxed) >> 1 != loads {
+        let is_driver =
+            |path: &CString| DRIVERS.iter().any(|name| path.to_string_lossy().contains(name));
+        KNOWN
+            .store(loads << 1 | u64::from(symbol::loaded_objects().iter().any(is_driver)), Relaxed);
+    }
+    KNOWN.load(Relaxed) & 1 != 0
 }
 
 /// Whether the kernel finds no ordinary memory at `address`, as for a GPU's.

@@ -55,6 +55,19 @@ pub(crate) fn find(name: &str) -> Option<NonNull<c_void>> {
     })
 }
 
+/// How many objects the process has loaded since it began.
+pub(crate) fn loads() -> u64 {
+    unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
+        // SAFETY: the loader describes an object, and `to` is `loads` below.
+        unsafe { to.cast::<u64>().write((*info).dlpi_adds) };
+        1
+    }
+    let mut loads = 0u64;
+    // SAFETY: `note` takes a pointer to such a number.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut loads).cast()) };
+    loads
+}
+
 /// Where the object that holds `address` starts.
 fn object_of(address: *const c_void) -> *mut c_void {
     let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
@@ -66,7 +79,7 @@ fn object_of(address: *const c_void) -> *mut c_void {
 }
 
 /// The paths of the loaded objects. The program's is empty.
-fn loaded_objects() -> Vec<CString> {
+pub(crate) fn loaded_objects() -> Vec<CString> {
     unsafe extern "C" fn note(info: *mut libc::dl_phdr_info, _: usize, to: *mut c_void) -> c_int {
         // SAFETY: the loader describes an object, and `to` is `paths` below.
         unsafe { (*to.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };

@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -28,6 +28,8 @@ struct Slot<T> {
 pub(crate) struct Table<T, const SLOTS: usize> {
     slots: [Slot<T>; SLOTS],
     all: Mutex<FxHashMap<Handle, Arc<T>>>,
+    /// Whether any handle has ever found no slot. Until then a miss needs no lock either.
+    spilled: AtomicBool,
 }
 
 impl<T, const SLOTS: usize> Table<T, SLOTS> {
@@ -36,6 +38,7 @@ impl<T, const SLOTS: usize> Table<T, SLOTS> {
             slots: [const { Slot { key: AtomicUsize::new(0), value: AtomicPtr::new(ptr::null_mut()) } };
                 SLOTS],
             all: Mutex::new(FxHashMap::with_hasher(FxBuildHasher)),
+            spilled: AtomicBool::new(false),
         }
     }
 
@@ -65,7 +68,8 @@ impl<T, const SLOTS: usize> Table<T, SLOTS> {
     fn search(&self, handle: Handle) -> Option<&T> {
         let value = match self.slot_with(handle, !handle.bits()) {
             Some(slot) => slot.value.load(Relaxed),
-            None => Arc::as_ptr(self.all.lock().get(&handle)?),
+            None if self.spilled.load(Acquire) => Arc::as_ptr(self.all.lock().get(&handle)?),
+            None => return None,
         };
         // SAFETY: as in `get`.
         Some(unsafe { &*value })
@@ -79,6 +83,8 @@ impl<T, const SLOTS: usize> Table<T, SLOTS> {
         if let Some(slot) = self.slot_with(handle, 0) {
             slot.value.store(value.cast_mut(), Relaxed);
             slot.key.store(!handle.bits(), Release);
+        } else {
+            self.spilled.store(true, Release);
         }
         true
     }

@@ -152,8 +152,9 @@ static void accumulates_agree_with_the_librarys_reductions(void) {
 #endif
 }
 
-int main(void) {
-    begin(MPI_THREAD_SINGLE);
+/* The layer learns in another way that a type is gone if there may be threads. */
+int main(int argc, char **argv) {
+    begin(argc > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
     MPI_Win_allocate(BYTES, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &cells, &win);
     accumulates_agree_with_the_librarys_reductions();
     puts_and_gets_touch_what_the_library_would_pack();

@@ -1,5 +1,6 @@
 /* Mistakes reach the window's handler with the right class and transom's message, and change
  * nothing. With an argument, one is left to the default handler. */
+#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include "check.h"
@@ -61,6 +62,7 @@ int main(int argc, char **argv) {
     void *unreachable = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     MPI_Win_attach(dynamic, two, sizeof two);
     FAILS(MPI_Win_attach(dynamic, two + 1, sizeof(int)), MPI_ERR_RMA_ATTACH, "overlap");
+    CHECK(dlopen(EMPTY_GPU_DRIVER, RTLD_LAZY));
     FAILS(MPI_Win_attach(dynamic, unreachable, 4096), MPI_ERR_RMA_ATTACH, "cannot reach");
     FAILS(MPI_Win_detach(dynamic, two + 1), MPI_ERR_BASE, "nothing was attached");
     FAILS(MPI_Win_shared_query(dynamic, 0, &size, &unit, &unreachable), MPI_ERR_RMA_FLAVOR, "dynamic");

@@ -1,7 +1,9 @@
 //! The host's datatypes and reductions as transom's.
 //!
-//! A datatype is decoded when an operation first uses it. It then carries an attribute whose
-//! deletion tells us that its handle may be given to another.
+//! A datatype is decoded when an operation first uses it. It must be forgotten before its handle
+//! is given to another, which `MPI_Type_free` tells us cheaply. That will not do for a type that
+//! the program may not hold, nor where one thread may free a reference while another uses a second
+//! one. Such a type carries an attribute, which the host deletes with its last reference.
 
 mod basic;
 mod contents;
@@ -13,7 +15,7 @@ use transom::raw::Layout;
 use transom::{Datatype, Op, Scalar};
 
 use self::contents::Contents;
-use crate::abi::Predefined;
+use crate::abi::{Predefined, THREAD_MULTIPLE};
 use crate::failure::Class;
 use crate::host::{self, output};
 use crate::layer::Layer;
@@ -31,6 +33,8 @@ pub(crate) struct Decoder {
     key: c_int,
     /// Whether the host has MPI 4's constructors, whose types only its new calls can decode.
     large_counts: bool,
+    /// Whether several threads may be inside MPI.
+    threads: bool,
 }
 
 impl Decoder {
@@ -56,6 +60,7 @@ impl Decoder {
         Ok(Self {
             key: output(|key| host::type_create_keyval(copy, delete, key, 0))?,
             large_counts: symbol::find("PMPI_Type_get_contents_c").is_some(),
+            threads: output(host::query_thread)? == THREAD_MULTIPLE,
         })
     }
 }
@@ -74,6 +79,8 @@ pub(crate) struct Type {
     pub element: Option<Element>,
     /// Whether the host owns it, so that it is never freed.
     pub predefined: bool,
+    /// Whether it carries our attribute.
+    watched: bool,
     /// MPI's type map.
     map: Datatype,
     /// For value-index pairs with gaps: the same with whole C structs, which reductions work on.
@@ -115,10 +122,10 @@ impl Type {
             return Err(Class::Type.because(why));
         }
         let decoded = Self::decode(layer, handle, depth)?;
-        let predefined = decoded.predefined;
-        if TYPES.insert(handle, decoded) && !predefined {
-            let watched = host::type_set_attr(handle, layer.datatypes.key, handle);
-            watched.inspect_err(|_| drop(TYPES.remove(handle)))?;
+        let watched = decoded.watched;
+        if TYPES.insert(handle, decoded) && watched {
+            let set = host::type_set_attr(handle, layer.datatypes.key, handle);
+            set.inspect_err(|_| drop(TYPES.remove(handle)))?;
         }
         Self::of(layer, handle)
     }
@@ -150,7 +157,9 @@ impl Type {
         };
         let (map, padded) = (bounded(map)?, padded.map(bounded).transpose()?);
         let dense = map.layout(1)?.as_run() == Some(0) && extent.cast_unsigned() == map.size();
-        Ok(Self { dense: if dense { map.size() } else { 0 }, element, predefined, map, padded })
+        let dense = if dense { map.size() } else { 0 };
+        let watched = !predefined && (depth > 0 || layer.datatypes.threads);
+        Ok(Self { dense, element, predefined, watched, map, padded })
     }
 }
 
@@ -159,6 +168,13 @@ impl Type {
 pub(crate) fn op(handle: Handle) -> Outcome<Op> {
     let unknown = || Class::Op.because("one-sided calls take only MPI's predefined operations");
     OPS.get(handle).copied().ok_or_else(unknown)
+}
+
+/// Notes that the program is freeing a datatype.
+pub fn before_freeing(datatype: Handle) {
+    if TYPES.get(datatype).is_some_and(|known| !known.watched && !known.predefined) {
+        TYPES.remove(datatype);
+    }
 }
 
 /// Learns a predefined datatype while it has the name that it is told by.

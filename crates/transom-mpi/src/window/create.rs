@@ -130,10 +130,8 @@ impl Window {
                 let why = format_args!("the displacement unit is {unit}; it must be at least 1");
                 return Err(Class::Disp.because(why));
             }
-            match memory {
-                Memory::Allocated(None) | Memory::Shared(None) => required(None, "baseptr")?,
-                Memory::Given(base) if base.is_null() && size > 0 => return Ok(false),
-                _ => {}
+            if matches!(memory, Memory::Allocated(None) | Memory::Shared(None)) {
+                return required(None, "baseptr");
             }
             let plan = agree((layer, &job), &memory, size, (info, comm))?;
             let Ok(plan) = plan.inspect_err(|reason| reason.announce(call, comm)) else {

@@ -169,7 +169,7 @@ impl Window {
     /// The memory must be valid until it is detached or the window is freed.
     pub unsafe fn attach(&self, base: *mut u8, size: isize) -> Outcome {
         let size = self.check_dynamic().and(memory::checked_size(size))?;
-        if size > 0 && memory::is_foreign(base) {
+        if size > 0 && memory::may_have_devices() && memory::is_foreign(base) {
             return Err(Class::RmaAttach.because(format_args!(
                 "the CPU cannot reach the memory at {base:p}; if it is a GPU's, \
                  create the window with the hint transom=false"
