@@ -18,6 +18,29 @@ pub(crate) const ALIGNMENT: usize = 128;
 /// By the address that the program was given.
 static BLOCKS: Mutex<BTreeMap<usize, Block>> = Mutex::new(BTreeMap::new());
 
+/// Large blocks that the program has freed, the oldest first. Libraries allocate a buffer for each
+/// operation, and new shared pages cost a thousand times what `malloc` does.
+static SPARES: Mutex<Vec<Block>> = Mutex::new(Vec::new());
+/// The least that is worth keeping, and the most that is kept in all.
+const LARGE: usize = 64 << 10;
+const SPARE_BYTES: usize = 32 << 20;
+
+fn take_spare(len: usize) -> Option<Block> {
+    let mut spares = SPARES.lock();
+    let nth = spares.iter().rposition(|spare| (spare.size() / 2..=spare.size()).contains(&len))?;
+    Some(spares.remove(nth))
+}
+
+fn keep_spare(block: Block) {
+    if (LARGE..=SPARE_BYTES).contains(&block.size()) {
+        let mut spares = SPARES.lock();
+        spares.push(block);
+        while spares.iter().map(Block::size).sum::<usize>() > SPARE_BYTES {
+            spares.remove(0);
+        }
+    }
+}
+
 pub(crate) fn checked_size(size: isize) -> Outcome<usize> {
     size.try_into().map_err(|_| Class::Size.because(format_args!("the size, {size}, is negative")))
 }
@@ -30,7 +53,8 @@ pub(crate) fn alignment(layer: &Layer, info: Handle) -> Outcome<usize> {
 
 /// A block, and the start of `size` aligned bytes in it.
 pub(crate) fn allocate(group: &Group, size: usize, alignment: usize) -> Outcome<(Block, *mut u8)> {
-    let block = group.allocate_block(size.max(1).saturating_add(alignment - ALIGNMENT))?;
+    let len = size.max(1).saturating_add(alignment - ALIGNMENT);
+    let block = take_spare(len).map_or_else(|| group.allocate_block(len), Ok)?;
     let start = block.as_ptr().map_addr(|start| start.next_multiple_of(alignment));
     Ok((block, start))
 }
@@ -82,6 +106,7 @@ pub fn alloc_mem(size: isize, info: Handle, base: Option<&mut *mut u8>) -> Optio
 
 /// `MPI_Free_mem`, or `None` if the memory is the host's.
 pub fn free_mem(base: *mut u8) -> Option<c_int> {
-    let block = BLOCKS.lock().remove(&base.addr());
-    block.map(|_| 0)
+    let block = BLOCKS.lock().remove(&base.addr())?;
+    keep_spare(block);
+    Some(0)
 }

@@ -69,6 +69,20 @@ static void every_flavor_has_its_attributes_and_carries_data(void) {
     MPI_Info_free(&aligned);
 }
 
+static void memory_that_is_allocated_again_is_whole_and_in_use_once(void) {
+    char *blocks[4] = {0};
+    size_t sizes[4] = {0};
+    for (int turn = 0; turn < 60; turn++) {
+        int nth = turn * 7 % 11 % 4;
+        for (size_t i = 0; i < sizes[nth]; i += 512) CHECK(blocks[nth][i] == nth, "turn %d", turn);
+        if (blocks[nth]) MPI_Free_mem(blocks[nth]);
+        sizes[nth] = 30000 * (1 + turn * 5 % 13);
+        MPI_Alloc_mem(sizes[nth], MPI_INFO_NULL, &blocks[nth]);
+        memset(blocks[nth], nth, sizes[nth]);
+    }
+    for (int nth = 0; nth < 4; nth++) MPI_Free_mem(blocks[nth]);
+}
+
 static void ranks_that_are_told_they_share_memory_do(void) {
     MPI_Comm node;
     MPI_Win win;
@@ -220,6 +234,7 @@ static void a_window_works_inside_finalize_and_need_not_be_freed(void) {
 int main(void) {
     begin(MPI_THREAD_MULTIPLE);
     every_flavor_has_its_attributes_and_carries_data();
+    memory_that_is_allocated_again_is_whole_and_in_use_once();
     ranks_that_are_told_they_share_memory_do();
     a_window_counts_ranks_as_its_communicator_does();
     every_wait_and_test_call_takes_our_requests_beside_the_librarys();
