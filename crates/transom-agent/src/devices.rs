@@ -1,7 +1,7 @@
 //! The rails that this node offers a job.
 
-use std::fs;
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 
 use tracing::warn;
 use transom_core::{MAX_RAILS, NodeId};
@@ -14,7 +14,12 @@ pub trait Devices: Send + Sync {
     /// error that says why. It may block.
     fn discover(&self, kind: Kind, address: IpAddr) -> Result<Vec<Port>, FabricError>;
 
-    /// The names of the RDMA devices that the node has, usable or not.
+    /// Whether [`Devices::discover`], which can be slow, might find a device of this kind.
+    fn might_have(&self, _kind: Kind) -> bool {
+        true
+    }
+
+    /// The names of the RDMA ports that the node has, usable or not.
     fn installed(&self) -> Vec<String> {
         Vec::new()
     }
@@ -50,18 +55,28 @@ impl Port {
 pub struct HostDevices {
     /// The operator's choices. The address is replaced by the one that each job uses.
     pub settings: Settings,
-    /// Use only the device of each kind with this position, counting round.
+    /// This node's position among several that share the machine's devices.
     pub index: Option<usize>,
+    /// The most rails of each kind to use. `None` is all, or one if the devices are shared.
+    pub rails: Option<NonZeroUsize>,
+}
+
+impl HostDevices {
+    /// This node's share of `all`. Nodes take theirs in turn, counting round.
+    fn share<T>(&self, mut all: Vec<T>) -> Vec<T> {
+        let usual = if self.index.is_some() { 1 } else { all.len() };
+        let count = self.rails.map_or(usual, NonZeroUsize::get).min(all.len());
+        let first = self.index.unwrap_or(0).wrapping_mul(count).checked_rem(all.len());
+        all.rotate_left(first.unwrap_or(0));
+        all.truncate(count);
+        all
+    }
 }
 
 impl Devices for HostDevices {
     fn discover(&self, kind: Kind, address: IpAddr) -> Result<Vec<Port>, FabricError> {
         let settings = Settings { address, ..self.settings.clone() };
-        let mut rails = discover(kind, &settings)?;
-        if let Some(index) = self.index.and_then(|index| index.checked_rem(rails.len())) {
-            rails = vec![rails.swap_remove(index)];
-        }
-        let ports = rails.into_iter().map(|rail| Port {
+        let ports = self.share(discover(kind, &settings)?).into_iter().map(|rail| Port {
             kind,
             device: rail.device.clone(),
             network: rail.network.clone(),
@@ -71,9 +86,12 @@ impl Devices for HostDevices {
         Ok(ports.collect())
     }
 
+    fn might_have(&self, kind: Kind) -> bool {
+        kind.has_devices()
+    }
+
     fn installed(&self) -> Vec<String> {
-        let entries = fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten();
-        entries.map(|entry| entry.file_name().to_string_lossy().into()).collect()
+        transom_fabric::ports().iter().map(ToString::to_string).collect()
     }
 }
 
@@ -96,7 +114,7 @@ pub(crate) fn survey(
         return Ok(ports);
     }
     let (mut ports, mut reasons) = (Vec::new(), Vec::new());
-    for kind in [Kind::Verbs, Kind::Ofi] {
+    for kind in [Kind::Verbs, Kind::Ofi].into_iter().filter(|&kind| devices.might_have(kind)) {
         match devices.discover(kind, address) {
             Ok(found) => ports.extend(found.into_iter().filter(|port| port.offloaded)),
             Err(error) => reasons.push(error.to_string()),
@@ -105,7 +123,7 @@ pub(crate) fn survey(
     let installed = devices.installed();
     if ports.is_empty() && !installed.is_empty() {
         let (installed, reasons) = (installed.join(", "), reasons.join("; "));
-        warn!("cannot use the RDMA devices {installed}, so traffic goes over tcp: {reasons}");
+        warn!("cannot use the RDMA ports {installed}, so traffic goes over tcp: {reasons}");
     }
     ports.truncate(MAX_RAILS - 1);
     match devices.discover(Kind::Tcp, address) {
@@ -115,4 +133,51 @@ pub(crate) fn survey(
     }
     ports.truncate(MAX_RAILS);
     Ok(ports)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    #[test]
+    fn nodes_on_one_machine_take_devices_in_turn() {
+        let share = |index, rails, all: &str| {
+            let devices =
+                HostDevices { index, rails: NonZeroUsize::new(rails), ..Default::default() };
+            String::from_iter(devices.share(all.chars().collect()))
+        };
+        assert_eq!([0, 1, 2].map(|node| share(Some(node), 2, "abcd")), ["ab", "cd", "ab"]);
+        assert_eq!([0, 1, 3].map(|node| share(Some(node), 0, "abc")), ["a", "b", "a"]);
+        assert_eq!([share(Some(1), 2, "abc"), share(Some(1), 9, "ab")], ["ca", "ab"]);
+        assert_eq!([share(None, 0, "abc"), share(None, 2, "abc")], ["abc", "ab"]);
+        assert_eq!(share(Some(1), 2, ""), "");
+    }
+
+    /// A node with no device, which notes what it is asked for.
+    #[derive(Default)]
+    struct Bare(Mutex<Vec<Kind>>);
+
+    impl Devices for Bare {
+        fn discover(&self, kind: Kind, _: IpAddr) -> Result<Vec<Port>, FabricError> {
+            self.0.lock().push(kind);
+            Ok(Vec::new())
+        }
+
+        fn might_have(&self, _: Kind) -> bool {
+            false
+        }
+    }
+
+    #[test]
+    fn a_fabric_with_no_device_is_searched_only_if_asked_for_by_name() {
+        let bare = Bare::default();
+        for asked in [None, Some(Kind::Ofi)] {
+            survey(&bare, asked, Ipv4Addr::LOCALHOST.into()).unwrap();
+        }
+        assert_eq!(*bare.0.lock(), [Kind::Tcp, Kind::Ofi]);
+    }
 }

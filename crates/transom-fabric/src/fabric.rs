@@ -105,6 +105,11 @@ pub trait Fabric: Send {
     /// What the device can do.
     fn limits(&self) -> Limits;
 
+    /// The CPUs nearest the device. Empty if none is nearer than another.
+    fn local_cpus(&self) -> Vec<usize> {
+        Vec::new()
+    }
+
     /// The means to register memory with this fabric.
     fn registrar(&self) -> Arc<dyn Registrar>;
 

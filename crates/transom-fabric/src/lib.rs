@@ -15,6 +15,7 @@ mod rail;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod tcp;
+mod threaded;
 mod timer;
 #[cfg(feature = "verbs")]
 mod verbs;
@@ -26,6 +27,7 @@ pub use fabric::{Direction, Event, Fabric, Limits, Region, Registrar, Registrati
 pub use port::{Gid, GidType, Port, Route, ports};
 pub use rail::{Kind, Rail, Settings, discover};
 pub use tcp::dropped_connections;
+pub use threaded::{Threaded, keep_near};
 
 /// A number that no one else can guess.
 fn secret() -> Result<u128, FabricError> {

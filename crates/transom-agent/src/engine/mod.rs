@@ -9,6 +9,7 @@ mod groups;
 mod handshake;
 mod link;
 mod node;
+mod rails;
 mod router;
 mod segments;
 mod stats;

@@ -35,6 +35,8 @@ impl Engine {
     /// Starts the thread, which calls `report` with what the control plane must hear.
     pub fn start(plan: Plan, report: impl Fn(Report) + Send + 'static) -> io::Result<Self> {
         let Plan { node, nodes, board, wake, fabrics, routes, cpus } = plan;
+        let near = fabrics.first().map(|fabric| fabric.local_cpus()).unwrap_or_default();
+        let fabrics = super::rails::spread(fabrics, &routes)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let sleep = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         // Each write to an eventfd is an edge, so neither is ever read.
@@ -50,6 +52,7 @@ impl Engine {
         let stats = node.stats().clone();
         let thread = thread::Builder::new().name("engine".into()).spawn(move || {
             settle(&cpus);
+            transom_fabric::keep_near(&near);
             run(node, &board, &inbox, &sleep, report);
             drop(wake);
         })?;

@@ -16,12 +16,12 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use transom_agent::Agent;
 
-use self::settings::Settings;
+pub use self::settings::Settings;
 use self::values::{LogFormat, Text};
 
 const SYSTEM_CONFIG: &str = "/etc/transom/agent.toml";
 
-#[derive(clap::Args)]
+#[derive(clap::Parser)]
 pub struct Args {
     /// The settings, in TOML [default: /etc/transom/agent.toml, if it exists]
     #[arg(long, env = "TRANSOM_CONFIG", value_name = "FILE")]
@@ -35,11 +35,29 @@ pub struct Args {
     /// Serve one job, on the listening socket that is standard input
     #[arg(long, hide = true, conflicts_with_all = ["check", "upgrade"])]
     private: bool,
-    /// Use only the device with this position
+    /// This node's position among several that share the machine's devices
     #[arg(long, hide = true)]
     device_index: Option<usize>,
     #[command(flatten)]
     settings: Settings,
+}
+
+impl Args {
+    /// The flags, over the environment, over the file.
+    pub fn settings(self) -> anyhow::Result<Settings> {
+        let system = Some(Path::new(SYSTEM_CONFIG)).filter(|path| !self.private && path.exists());
+        let file = self.config.as_deref().or(system).map(Settings::load).transpose()?;
+        Ok(self.settings.over(file.unwrap_or_default()))
+    }
+}
+
+/// Takes all the descriptors and locked memory that this process may have.
+pub fn raise_limits() -> io::Result<()> {
+    for resource in [Resource::Nofile, Resource::Memlock] {
+        let maximum = getrlimit(resource).maximum;
+        setrlimit(resource, Rlimit { current: maximum, maximum })?;
+    }
+    Ok(())
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
@@ -48,23 +66,19 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         // and its launcher may be waiting for them to close.
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
     }
-    let system_file = Some(Path::new(SYSTEM_CONFIG)).filter(|path| !args.private && path.exists());
-    let file = args.config.as_deref().or(system_file).map(Settings::load).transpose()?;
-    let settings = args.settings.over(file.unwrap_or_default());
-    start_logging(&settings, if args.private { LevelFilter::WARN } else { LevelFilter::INFO });
-    for resource in [Resource::Nofile, Resource::Memlock] {
-        let maximum = getrlimit(resource).maximum;
-        setrlimit(resource, Rlimit { current: maximum, maximum })?;
-    }
+    let Args { private, device_index, check, upgrade, .. } = args;
+    let settings = args.settings()?;
+    start_logging(&settings, if private { LevelFilter::WARN } else { LevelFilter::INFO });
+    raise_limits()?;
 
-    if args.private {
+    if private {
         let secret = std::env::var("TRANSOM_SECRET").context("TRANSOM_SECRET")?;
         let socket = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let agent = Agent::private(settings.private(args.device_index, &secret), socket)?;
+        let agent = Agent::private(settings.private(device_index, &secret), socket)?;
         return crate::block_on(serve(|| Ok(agent), false));
     }
-    let config = settings.system(args.device_index)?;
-    if args.check {
+    let config = settings.system(device_index)?;
+    if check {
         let (socket, peers) = (&config.socket, config.peer_address()?);
         transom_proto::socket_address(socket).with_context(|| format!("the socket {socket}"))?;
         let metrics = config.metrics.map_or("none".into(), |address| address.to_string());
@@ -76,7 +90,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         println!("per user: {:?}", config.quotas);
         return Ok(ExitCode::SUCCESS);
     }
-    let open = if args.upgrade { Agent::take_over } else { Agent::bind };
+    let open = if upgrade { Agent::take_over } else { Agent::bind };
     crate::block_on(serve(|| Ok(open(config)?), true))
 }
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,13 +22,13 @@ const MAX_FILE: u64 = 1 << 20;
 pub struct Settings {
     /// Where ranks connect: a path, or @NAME [default: /run/transom/agent.sock]
     #[arg(long, env = "TRANSOM_SOCKET", value_name = "PATH")]
-    socket: Option<String>,
+    pub socket: Option<String>,
     /// Where other agents connect [default: 0.0.0.0:7477 with a key, else loopback]
     #[arg(long, env = "TRANSOM_LISTEN", value_name = "ADDRESS")]
     listen: Option<Text<Endpoint>>,
     /// This node's IP address for other nodes [default: the one that they connect by]
     #[arg(long, env = "TRANSOM_ADDRESS", value_name = "IP")]
-    address: Option<IpAddr>,
+    pub address: Option<IpAddr>,
     /// What metrics and `transom status` call this node [default: its host name]
     #[arg(long, env = "TRANSOM_NODE_NAME", value_name = "NAME")]
     node_name: Option<Text<NodeName>>,
@@ -40,6 +41,12 @@ pub struct Settings {
     /// The RDMA devices to use [default: all]
     #[arg(long, env = "TRANSOM_DEVICES", value_name = "NAME,...", value_delimiter = ',')]
     devices: Option<Vec<String>>,
+    /// The most devices that a job uses at once [default: all, up to 4]
+    #[arg(long, env = "TRANSOM_RAILS", value_name = "N")]
+    rails: Option<Text<NonZeroUsize>>,
+    /// The libfabric provider, such as efa [default: the best]
+    #[arg(long, env = "TRANSOM_PROVIDER", value_name = "NAME")]
+    provider: Option<String>,
     /// The GID table entry to send from [default: the best]
     #[arg(long, env = "TRANSOM_GID_INDEX", value_name = "N")]
     gid_index: Option<Text<u8>>,
@@ -98,8 +105,8 @@ impl Settings {
             ($($field:ident)*) => { Self { $($field: self.$field.or(file.$field)),* } };
         }
         merge!(
-            socket listen address node_name metrics key_file devices gid_index partition_key
-            service_level traffic_class ack_timeout join_timeout node_timeout
+            socket listen address node_name metrics key_file devices rails provider gid_index
+            partition_key service_level traffic_class ack_timeout join_timeout node_timeout
             max_pinned_bytes max_segments max_connections max_jobs log log_format
         )
     }
@@ -128,11 +135,17 @@ impl Settings {
         Config { socket, key, quotas: Quotas::UNLIMITED, ..self.common(device_index) }
     }
 
+    /// The devices to use. `index` is the node's position among several on this machine.
+    pub fn devices(&self, index: Option<usize>) -> HostDevices {
+        HostDevices { settings: self.fabric(), index, rails: self.rails.map(|Text(n)| n) }
+    }
+
     fn fabric(&self) -> transom_fabric::Settings {
         let default = transom_fabric::Settings::default();
         let names = self.devices.iter().flatten().map(|name| name.trim().to_owned());
         transom_fabric::Settings {
             devices: names.filter(|name| !name.is_empty()).collect(),
+            provider: self.provider.as_deref().map(|name| name.trim().into()),
             gid_index: self.gid_index.map(|Text(n)| n),
             partition_key: self.partition_key.map(|Text(Partition(key))| key),
             service_level: self.service_level.map_or(default.service_level, |Text(Within(n))| n),
@@ -150,7 +163,7 @@ impl Settings {
             node_name: index.map_or(host.clone(), |index| format!("{host}/{index}")),
             listen: self.listen.map(|Text(Endpoint(address))| address),
             address: self.address,
-            devices: Arc::new(HostDevices { settings: self.fabric(), index }),
+            devices: Arc::new(self.devices(index)),
             join_timeout: seconds(self.join_timeout).unwrap_or(default.join_timeout),
             node_timeout: seconds(self.node_timeout).unwrap_or(default.node_timeout),
             ..default

@@ -6,6 +6,7 @@ use anyhow::Context;
 use transom_core::Rank;
 use transom_proto::{PRIVATE, SYSTEM_SOCKET, Session, Ticket, private};
 
+use super::Options;
 use super::child::Child;
 use super::placement::Placement;
 
@@ -23,7 +24,7 @@ impl Agents {
     pub fn start(
         binary: &Path,
         job: &Ticket,
-        nodes: Option<u32>,
+        &Options { nodes, rails, .. }: &Options,
         placement: &Placement,
     ) -> anyhow::Result<Self> {
         let named = std::env::var("TRANSOM_AGENT").ok().filter(|socket| !socket.is_empty());
@@ -41,8 +42,9 @@ impl Agents {
         let (mut sockets, mut children) = (Vec::new(), Vec::new());
         for node in 0..nodes.unwrap_or(1) {
             let ticket = Ticket { node: nodes.and(Some(node)), ..job.clone() };
-            let command =
+            let mut command =
                 private::command(binary, &ticket)?.context("the agent's socket is taken")?;
+            command.envs(rails.map(|rails| ("TRANSOM_RAILS", rails.to_string())));
             let child = Child::spawn(command, placement.node_cpus(node));
             children.push(child.with_context(|| format!("cannot start the agent of node {node}"))?);
             sockets.push(private::socket_name(&ticket));

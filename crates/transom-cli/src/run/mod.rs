@@ -42,6 +42,9 @@ pub struct Options {
     /// Stand up K nodes here, each with its own agent and no memory shared between them
     #[arg(long, value_name = "K", value_parser = clap::value_parser!(u32).range(1..))]
     pub nodes: Option<u32>,
+    /// Give each of the K nodes R of this machine's RDMA devices [default: 1]
+    #[arg(long, value_name = "R", requires = "nodes")]
+    pub rails: Option<std::num::NonZeroUsize>,
     /// The network between nodes: tcp, verbs or ofi [default: the best that they have]
     #[arg(long, env = "TRANSOM_FABRIC", value_parser = transom_agent::parse_fabric)]
     pub fabric: Option<Kind>,
@@ -77,7 +80,7 @@ pub fn launch(ranks: u32, options: &Options, command: &[OsString]) -> anyhow::Re
         ..Ticket::default()
     };
     let placement = Placement::new(ranks, nodes, !options.no_bind)?;
-    let agents = Agents::start(&this, &job, options.nodes, &placement)?;
+    let agents = Agents::start(&this, &job, options, &placement)?;
 
     crate::block_on(async {
         let mut watch = Watch::new()?;

@@ -97,6 +97,7 @@ pub(crate) struct Ofi {
     visits: Vec<NodeId>,
     memory: Memory,
     limits: Limits,
+    local_cpus: Vec<usize>,
     /// Watches the timer and every endpoint.
     epoll: OwnedFd,
     timer: Timer,
@@ -121,6 +122,7 @@ impl Ofi {
             links: Links::new(),
             visits: Vec::new(),
             limits: Limits { max_transfer: domain.facts.max_message.min(MOST_BYTES) },
+            local_cpus: rail.port.iter().flat_map(|port| port.local_cpus.clone()).collect(),
             memory: Memory { target, domain },
             timer: Timer::new(&epoll, 0).map_err(cannot("create a timer"))?,
             epoll,
@@ -144,6 +146,10 @@ impl Ofi {
 impl Fabric for Ofi {
     fn limits(&self) -> Limits {
         self.limits
+    }
+
+    fn local_cpus(&self) -> Vec<usize> {
+        self.local_cpus.clone()
     }
 
     fn registrar(&self) -> Arc<dyn Registrar> {

@@ -120,6 +120,7 @@ pub(crate) struct Verbs {
     local: Local,
     sizes: Sizes,
     settings: Settings,
+    local_cpus: Vec<usize>,
     generation: u16,
     polls: u32,
 }
@@ -146,6 +147,7 @@ impl Verbs {
             local,
             sizes,
             settings: settings.clone(),
+            local_cpus: port.local_cpus.clone(),
             generation: 0,
             polls: 0,
         })
@@ -208,6 +210,10 @@ impl Verbs {
 impl Fabric for Verbs {
     fn limits(&self) -> Limits {
         self.sizes.limits
+    }
+
+    fn local_cpus(&self) -> Vec<usize> {
+        self.local_cpus.clone()
     }
 
     fn registrar(&self) -> Arc<dyn Registrar> {

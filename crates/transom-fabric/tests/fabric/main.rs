@@ -9,3 +9,4 @@ mod rdma;
 #[cfg(feature = "sim")]
 mod sim;
 mod tcp;
+mod threaded;

@@ -7,7 +7,7 @@ use transom_fabric::{FabricError, Kind, Settings, discover, dropped_connections}
 
 use crate::net::{Net, contents, id, noise, read, write};
 
-fn loopback(nodes: usize) -> Net {
+pub fn loopback(nodes: usize) -> Net {
     Net::on(&discover(Kind::Tcp, &Settings::default()).unwrap(), nodes)
 }
 
