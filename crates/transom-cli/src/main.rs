@@ -4,6 +4,7 @@ mod agent;
 mod bench;
 mod completions;
 mod demo;
+mod doctor;
 mod keygen;
 mod man;
 mod mpi;
@@ -33,6 +34,8 @@ enum Command {
     Top(top::Args),
     /// Serve this node's jobs
     Agent(Box<agent::Args>),
+    /// Check that this node can run jobs, and say how to mend what it cannot do
+    Doctor(doctor::Args),
     /// Make the key by which a cluster's agents know each other
     Keygen(keygen::Args),
     /// Print a shell's completions for this command
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Command::Status(args) => status::main(args),
         Command::Top(args) => top::main(args),
         Command::Agent(args) => agent::main(*args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Keygen(args) => keygen::main(args),
         Command::Completions(args) => completions::main(args),
         Command::Man(args) => man::main(args),

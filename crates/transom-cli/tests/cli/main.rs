@@ -2,6 +2,7 @@
 
 mod agent;
 mod demo;
+mod doctor;
 mod examples;
 mod launchers;
 mod manuals;
