@@ -13,7 +13,7 @@ pub struct Bench<'w> {
     pub rank: Rank,
     pub left: Rank,
     pub right: Rank,
-    pub local: Vec<f64>,
+    pub local: &'w mut [f64],
     /// The number of the step, from 1.
     pub tick: i64,
     /// How many wrong values steps have seen.

@@ -27,7 +27,7 @@ fn sent(b: &Bench<'_>, index: usize) -> f64 {
 
 /// For gets of these cells, in order.
 fn fetched(b: &Bench<'_>, cells: impl Iterator<Item = usize>) -> usize {
-    let wrong = cells.zip(&b.local).filter(|&(cell, &value)| value != initial(b.right, cell));
+    let wrong = cells.zip(&*b.local).filter(|&(cell, &value)| value != initial(b.right, cell));
     if b.rank == ORIGIN { wrong.count() } else { 0 }
 }
 

@@ -31,6 +31,9 @@ enum Memory {
 pub struct Args {
     /// Where the window's memory comes from
     memory: Memory,
+    /// Send from and fetch into registered memory, in place of the program's heap
+    #[arg(long)]
+    registered: bool,
     /// Varies the sizes, strides and indices
     #[arg(default_value_t = 0)]
     shape: u32,
@@ -56,13 +59,17 @@ fn run(job: &Job, window: &Window<f64>, args: &Args) -> Result<bool> {
     for case in
         CASES.iter().filter(|case| args.cases.is_empty() || args.cases.contains(&case.name.into()))
     {
+        let mut heap: Vec<_> = (0..shape.bulk).map(source).collect();
+        let mut registered = args.registered.then(|| job.buffer(shape.bulk)).transpose()?;
+        registered.iter_mut().for_each(|buffer| buffer.copy_from_slice(&heap));
+        let local = registered.as_deref_mut().unwrap_or(&mut heap);
         let mut bench = Bench {
             window,
             shape: &shape,
             rank: job.rank(),
             left: job.neighbour(-1),
             right: job.neighbour(1),
-            local: (0..shape.bulk).map(source).collect(),
+            local,
             tick: 0,
             late: 0,
             fetched: 0,
