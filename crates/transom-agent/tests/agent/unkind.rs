@@ -154,7 +154,7 @@ fn random_epochs(
                 match kind {
                     0 => epoch.put(target, base + range.start, &bytes[..])?,
                     1 => epoch.accumulate(target, base + range.start, Op::Sum, &bytes[..])?,
-                    _ => drop(epoch.get(target, base + range.start, &mut bytes[..])?),
+                    _ => _ = epoch.get(target, base + range.start, &mut bytes[..])?,
                 }
                 if index == flush_after { epoch.flush(target) } else { Ok(()) }
             })
@@ -224,7 +224,7 @@ fn a_signal_does_not_pass_the_get_before_it() {
             }
             window.lock(TARGET, LockMode::Shared, |epoch| {
                 epoch.put(TARGET, LEN, &seen[..])?;
-                drop(epoch.get(TARGET, 0, &mut seen[..])?);
+                _ = epoch.get(TARGET, 0, &mut seen[..])?;
                 epoch.signal(TARGET, Signal::add(0, 1))
             })?;
             wrong += seen.iter().filter(|&&word| word != round).count();
