@@ -14,7 +14,8 @@ pub trait Devices: Send + Sync {
     /// error that says why. It may block.
     fn discover(&self, kind: Kind, address: IpAddr) -> Result<Vec<Port>, FabricError>;
 
-    /// Whether [`Devices::discover`], which can be slow, might find a device of this kind.
+    /// Whether [`Devices::discover`], which can be slow, might find a rail of this kind that is
+    /// worth offering unasked.
     fn might_have(&self, _kind: Kind) -> bool {
         true
     }
@@ -87,7 +88,9 @@ impl Devices for HostDevices {
     }
 
     fn might_have(&self, kind: Kind) -> bool {
-        kind.has_devices()
+        // libfabric would find the same devices again, and loading it changes the process for good.
+        let is_redundant = || kind == Kind::Ofi && discover(Kind::Verbs, &self.settings).is_ok();
+        kind.has_devices() && !is_redundant()
     }
 
     fn installed(&self) -> Vec<String> {

@@ -146,7 +146,7 @@ impl Rail {
 
     /// Opens the rail for one job, in which this node is `node`.
     pub fn open(&self, node: NodeId) -> Result<Box<dyn Fabric>, FabricError> {
-        Ok(match self {
+        let fabric: Box<dyn Fabric> = match self {
             #[cfg(feature = "verbs")]
             Self { kind: Kind::Verbs, port: Some(port), settings, .. } => {
                 Box::new(verbs::Verbs::open(port, settings)?)
@@ -157,7 +157,12 @@ impl Rail {
                 Box::new(tcp::Tcp::open(settings.address, node)?)
             }
             Self { kind, .. } => return Err(kind.not_built()),
-        })
+        };
+        #[cfg(any(feature = "ofi", feature = "verbs"))]
+        if self.offloaded {
+            crate::queued::check_room(&*fabric.registrar())?;
+        }
+        Ok(fabric)
     }
 }
 

@@ -110,7 +110,7 @@ mod rdma {
         doctor.args(["--memlock=65536", "setpriv", "--bounding-set=-ipc_lock", BINARY, "doctor"]);
         let outcome = Outcome::of(verbs_only(&mut doctor));
         assert_finds(&outcome, 0, "WARNING", &["may lock only 65536 bytes", "ulimit -Hl"]);
-        assert_finds(&outcome, 0, "WARNING", &["rxe0:1", "cannot pin 1048576 bytes"]);
+        assert_finds(&outcome, 0, "WARNING", &["rxe0:1", "cannot pin 131072 bytes"]);
         assert_finds(&outcome, 0, "Jobs can run over tcp.", &[]);
     }
 

@@ -11,7 +11,13 @@ pub(crate) use self::links::{Link, Links};
 #[cfg(feature = "ofi")]
 pub(crate) use self::mailbox::SLOT;
 pub(crate) use self::mailbox::{Mailbox, SLOTS};
-use crate::FabricError;
+use crate::{FabricError, Registrar};
+
+/// Pins a link's buffers and lets them go. A limit too low for one link thus refuses the job, which
+/// tells every rank why, in place of failing its first link.
+pub(crate) fn check_room(registrar: &dyn Registrar) -> Result<(), FabricError> {
+    registrar.register(Mailbox::new()?.memory().clone()).map(drop)
+}
 
 /// Explains the failure of an `action` that pins `requested` bytes.
 pub(crate) fn cannot_pin(action: &'static str, requested: usize, source: io::Error) -> FabricError {
