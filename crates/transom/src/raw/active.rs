@@ -171,9 +171,13 @@ impl Window {
             return Err(self.misuse("complete", "no access epoch was started"));
         }
         epochs.access = Access::None;
+        // An epoch with no operations is only a notice, and programs expect a `test` that they
+        // order behind it by other means to see it.
+        let unused = |rank: &Rank| self.targets[rank.index()].state() == State::Invited;
+        let confirm = self.dynamic || epochs.targets.iter().all(unused);
         let told = all(epochs.targets.iter().copied(), |rank| self.tell_complete(rank));
         // Only the target of a dynamic window can tell whether a put is in range.
-        let settle = |rank| if self.dynamic { self.drain(rank) } else { self.drain_locally(rank) };
+        let settle = |rank| if confirm { self.drain(rank) } else { self.drain_locally(rank) };
         told.and(all(epochs.targets.drain(..), settle)).and(self.release_own_claims())
     }
 
