@@ -14,8 +14,8 @@ two_nodes
 systemd-analyze verify --recursive-errors=no transom-agent.service
 prints 'key-file' man transom-agent
 prints 'libibverbs' ldd /usr/bin/transom
-prints '^ok' transom demo --steps 5 --nodes 2 --fabric tcp
-FI_PROVIDER=tcp prints '^ok' transom demo --steps 5 --nodes 2 --fabric ofi
+prints '^OK' transom demo --steps 5 --nodes 2 --fabric tcp
+FI_PROVIDER=tcp prints '^OK' transom demo --steps 5 --nodes 2 --fabric ofi
 
 # The manual's steps, and then what systemd would do with the unit.
 transom keygen cluster.key
