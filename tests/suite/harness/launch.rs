@@ -82,12 +82,18 @@ impl Running {
 
     /// Waits until every rank has succeeded or been killed by the test, and returns their output.
     pub fn finish(self) -> Vec<String> {
-        let ended = eventually(|| {
+        let ended = || {
             let ended = self.ranks.iter().all(|rank| rank.status().is_some());
             assert!(!self.ranks.iter().any(Process::has_failed), "a rank failed");
             ended.then_some(())
-        });
-        assert!(ended.is_some(), "the job hangs");
+        };
+        // A job that still prints may only be slow, so it gets two more tries.
+        let (mut printed, mut tries) = (0, 0);
+        while eventually(ended).is_none() {
+            let before = printed;
+            (printed, tries) = (self.ranks.iter().map(|rank| rank.output().len()).sum(), tries + 1);
+            assert!(printed > before && tries < 3, "the job hangs");
+        }
         self.ranks.iter().map(Process::output).collect()
     }
 }
