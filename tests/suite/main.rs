@@ -20,6 +20,7 @@ mod groups;
 mod isolation;
 mod misuse;
 mod model;
+mod networks;
 #[cfg(feature = "ofi")]
 mod ofi;
 mod paths;
