@@ -197,11 +197,15 @@ fn a_link_lost_at_a_random_moment_ends_every_rank_with_an_error_and_no_wrong_val
             let error = random_epochs(job, seed, 20, &mut wrong, cut).unwrap_err();
             Ok((wrong, error))
         });
-        for (wrong, error) in outcomes {
-            let lost =
-                matches!(error.kind(), ErrorKind::PeerLost { loss, .. } if *loss != Loss::Expelled);
-            assert!(wrong == 0 && lost, "seed {seed}: {wrong} wrong, and {error}");
-        }
+        let count = |is: fn(&ErrorKind) -> bool| {
+            outcomes.iter().filter(|(wrong, error)| *wrong == 0 && is(error.kind())).count()
+        };
+        let lost = count(
+            |kind| matches!(kind, ErrorKind::PeerLost { loss, .. } if *loss != Loss::Expelled),
+        );
+        // Of the two that stay together, one may first hear that the other has given up the window.
+        let freed = count(|kind| matches!(kind, ErrorKind::Freed { .. }));
+        assert!(lost >= 2 && lost + freed == 3, "seed {seed}: {outcomes:?}");
         simulation.agents.iter().for_each(assert_releases_everything);
     }
 }
