@@ -4,14 +4,16 @@
 //! mapped do not come here.
 
 mod channel;
+mod entry;
 mod inbox;
 mod outbound;
 mod stream;
 
 use std::task::Waker;
 
+pub(crate) use entry::Entry;
 pub(crate) use inbox::Inbox;
-pub(crate) use outbound::{Entry, Haste, Outbound};
+pub(crate) use outbound::{Haste, Outbound};
 pub use stream::Ticket;
 pub(crate) use stream::{Landing, StreamId, Trouble};
 use transom_shm::Board;

@@ -1,21 +1,21 @@
-//! Gathers records into batches, sends them and RDMA transfers, and takes the replies.
+//! Gathers records into batches, sends them, and takes the replies.
 //!
 //! A record for an idle stream leaves at once. One that finds earlier work unanswered, or a gate
 //! unsent, joins the open batch, which leaves when it is full or somebody waits for it.
 
+mod plans;
+mod transfers;
+
 use bytemuck::Pod;
 use slab::Slab;
-use transom_core::wire::{self, Code, Done, Fault, Gate, Header, Place, Record, Shape, Tag};
-use transom_core::wire::{MAX_PLAN_BYTES, MAX_PLANS, TransferCommand};
-use transom_core::{Keys, Plan, Rank};
-use transom_shm::kernel::{self, Side};
-use transom_shm::{ActivityLog, Board};
+use transom_core::Rank;
+use transom_core::wire::{self, Code, Done, Fault, Gate, Header, Record, Tag};
+use transom_shm::{ActivityLog, Board, kernel};
 
 use super::channel::Channel;
-use super::stream::{Fetch, Landing, Stream, StreamId, Transfer};
-use super::{TRUSTED, Ticket};
+use super::stream::{Fetch, Stream, StreamId};
+use super::{Entry, TRUSTED, Ticket};
 use crate::memory::{Block, FreeList};
-use crate::{Error, Result};
 
 /// A record with this much payload is written straight into the ring, which ends its batch.
 const LARGE: usize = 1024;
@@ -30,43 +30,6 @@ pub(crate) enum Haste {
     Prompt,
     /// No: it is in an active-target epoch. Its reply may wait for other traffic to share a packet.
     Unhurried,
-}
-
-/// A record about to be sent.
-pub(crate) struct Entry<'a> {
-    pub code: Code,
-    pub record: Record,
-    pub shape: Option<Shape>,
-    pub payload: Side<'a>,
-    pub landing: Option<Landing>,
-}
-
-impl<'a> Entry<'a> {
-    /// A record that touches no window memory.
-    #[inline]
-    pub fn control(code: Code, op: u8, offset: u64, payload: &'a [u8]) -> Self {
-        let record = Record { op, ..Record::new(code, offset, payload.len()) };
-        let payload = Side::packed(payload.as_ptr(), payload.len());
-        Self { code, record, shape: None, payload, landing: None }
-    }
-
-    #[inline(always)]
-    fn len(&self) -> usize {
-        let shape = if self.shape.is_some() { size_of::<Shape>() } else { 0 };
-        size_of::<Record>() + shape + wire::padded(self.record.payload(self.code))
-    }
-
-    /// # Safety
-    ///
-    /// The payload must be valid for reads.
-    #[inline(always)]
-    unsafe fn write(&self, mut room: &mut [u8]) {
-        wire::put(&mut room, &Record { shaped: self.shape.is_some().into(), ..self.record });
-        self.shape.inspect(|shape| wire::put(&mut room, shape));
-        let payload = &mut room[..self.record.payload(self.code)];
-        // SAFETY: the caller vouches for the source, and the destination is a slice.
-        unsafe { kernel::pack(payload.as_mut_ptr(), self.payload, payload.len()) };
-    }
 }
 
 pub(crate) struct Outbound {
@@ -306,105 +269,6 @@ impl Outbound {
         }
         stream.open.clear();
         stream.header = Header { gate: 0, flags: 0, fetched: 0, ..stream.header };
-    }
-
-    /// The target's number for `plan`, which is sent ahead if the target lacks it.
-    #[inline]
-    pub fn plan_number(&mut self, id: StreamId, plan: &Plan) -> Result<u64> {
-        match self.stream(id).plans.get(&plan.id()) {
-            Some(&number) => Ok(number),
-            None => self.send_plan(id, plan),
-        }
-    }
-
-    fn send_plan(&mut self, id: StreamId, plan: &Plan) -> Result<u64> {
-        /// A stream starts afresh rather than have its target keep more than this.
-        const KEPT: usize = 16 << 20;
-        let mut bytes = Vec::new();
-        plan.encode(&mut bytes);
-        if bytes.len() > MAX_PLAN_BYTES {
-            return Err(Error::invalid(format!(
-                "the target datatype takes {} bytes to describe, and the most is {MAX_PLAN_BYTES}",
-                bytes.len()
-            )));
-        }
-        let stream = self.stream(id);
-        let forget = stream.plans.len() == MAX_PLANS || stream.plan_bytes + bytes.len() > KEPT;
-        if forget {
-            (stream.plans, stream.plan_bytes) = Default::default();
-        }
-        let number = stream.plans.len() as u64;
-        stream.plans.insert(plan.id(), number);
-        stream.plan_bytes += bytes.len();
-        let mut left = bytes.len();
-        let pieces = bytes.chunks(self.max_payload(id)).map(|piece| {
-            left -= piece.len();
-            Entry::control(Code::Plan, 0, left as u64, piece)
-        });
-        for entry in
-            forget.then(|| Entry::control(Code::ForgetPlans, 0, 0, &[])).into_iter().chain(pieces)
-        {
-            // SAFETY: the payload is a slice.
-            unsafe { self.push(id, entry, Haste::Prompt) };
-        }
-        Ok(number)
-    }
-
-    pub fn has_staging(&self) -> bool {
-        self.staging.is_some()
-    }
-
-    pub fn offer_staging(&mut self, block: Block) {
-        let free = FreeList::new(block.size());
-        self.staging.get_or_insert((block, free));
-    }
-
-    pub fn can_stage(&self, len: usize) -> bool {
-        self.staging.as_ref().is_some_and(|(_, free)| free.has(len))
-    }
-
-    /// Starts an RDMA write or read of `len` bytes at `local`, which is registered.
-    pub fn transfer(&mut self, id: StreamId, tag: Tag, local: Place, len: usize, remote: Keys) {
-        self.start(id, tag, local, remote, Transfer { staged: None, len, landing: None });
-    }
-
-    /// Starts one through staging memory, unless there is no room.
-    /// It is a read if `fetch` numbers an operation.
-    ///
-    /// # Safety
-    ///
-    /// `local` must be valid for reads now, or as [`Landing::new`] says.
-    pub unsafe fn stage(
-        &mut self,
-        id: StreamId,
-        fetch: u64,
-        local: Side<'_>,
-        len: usize,
-        remote: Keys,
-    ) -> Option<()> {
-        let (block, free) = self.staging.as_mut()?;
-        let offset = free.take(len)?;
-        let (tag, landing) = if fetch == 0 {
-            let room = Side::packed(block.as_ptr().wrapping_add(offset), len);
-            // SAFETY: the free list gave the room, and the caller vouches for the source.
-            unsafe { kernel::copy(room, local, len) };
-            (Tag::Write, None)
-        } else {
-            // SAFETY: the caller's promise.
-            (Tag::Read, Some(unsafe { Landing::new(fetch, local) }))
-        };
-        let place = block.start.place(offset as isize);
-        self.start(id, tag, place, remote, Transfer { staged: Some(offset), len, landing });
-        Some(())
-    }
-
-    fn start(&mut self, id: StreamId, tag: Tag, local: Place, remote: Keys, transfer: Transfer) {
-        let stream = &mut self.streams[id.0 as usize];
-        let (target, len) = (stream.header.target, transfer.len as u64);
-        let command = TransferCommand { tag: tag as u32, stream: id.0, target, local, len, remote };
-        let fill = |mut room: &mut [u8]| wire::put(&mut room, &command);
-        self.channels[stream.channel].ask(&self.board, size_of_val(&command), fill);
-        stream.transfers.push_back(transfer);
     }
 
     /// Sends the agent a message that gets no reply.
