@@ -162,12 +162,16 @@ def mpi4py() -> Iterator[Test]:
 
 def coarrays() -> Iterator[Test]:
     install("libcoarrays-mpich-dev")
+    # The tests that need more than two images.
+    needs = {
+        3: "issue-422-send-get|sendget_convert_|static_event_post|strided_sendget|teams_subset",
+        4: "allocatable_p2p_event_post|image_fail",
+        5: "teams_coarray_",
+        8: "issue-488|issue-493|sync_team|team_number",
+    }
     for program in sorted((LIBRARIES / "open-coarrays/mpich/bin").glob("OpenCoarrays-*-tests/*")):
-        yield Test(program.name, "mpich", COARRAY_IMAGES.get(program.name, 2), (program,), ("(?i)test passed",), 60)
-
-
-# The tests that do not run on two images.
-COARRAY_IMAGES: dict[str, int] = {}
+        images = next((images for images, names in needs.items() if re.match(names, program.name)), 2)
+        yield Test(program.name, "mpich", images, (program,), ("(?i)test passed",), 300)
 
 
 def global_arrays() -> Iterator[Test]:
