@@ -142,8 +142,8 @@ def mpich_tests(folder: str, listing: str = "testlist") -> Iterator[Test]:
 
 
 def dtp() -> Iterator[Test]:
-    """Every fifth test of MPICH's generated datatypes, which takes in each program and size."""
-    return iter(list(mpich_tests("rma", "testlist.dtp"))[::5])
+    """MPICH's tests with generated datatypes: every program, at the middle one of its sizes."""
+    return (test for test in mpich_tests("rma", "testlist.dtp") if "-count=512" in test.command)
 
 
 def mpi4py() -> Iterator[Test]:
@@ -181,10 +181,13 @@ def global_arrays() -> Iterator[Test]:
     libraries = ("-lga-mpich", "-larmci-mpich", "-lscalapack-mpich", "-llapack", "-lblas", "-lgfortran", "-lm")
     headers = [f"-include{name}.h" for name in ("assert", "math", "stdio", "stdlib", "string", "unistd")]
     flags = ("-DMSG_COMMS_MPI", *headers, f"-I{tree}/global/src", f"-I{tree}/gaf2c")
-    for name in re.findall(r"(?m)^GLOBAL_PARALLEL_TESTS \+= global/testing/(\S+)\$", (tree / "Makefile.am").read_text()):
+    listed = re.findall(r"(?m)^GLOBAL_PARALLEL_TESTS \+= global/testing/(\S+)\$", (tree / "Makefile.am").read_text())
+    for name in dict.fromkeys(["testc", "ntestc", "gatscat", *listed]):
         source = tree / f"global/testing/{name}.c"
-        if source.exists():
-            yield Test(name, "mpich", 4, (build(f"ga-{name}", "mpicc.mpich", *flags, source, *libraries),), ())
+        # Some need headers that only a build of Global Arrays itself makes.
+        if source.exists() and not re.search(r"(xgemm|galinalg)\.h", source.read_text()):
+            program = build(f"ga-{name}", "mpicc.mpich", *flags, source, *libraries)
+            yield Test(name, "mpich", 4, (program,), (), 300)
 
 
 def imb() -> Iterator[Test]:
