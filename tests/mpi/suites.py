@@ -35,7 +35,7 @@ class Test:
 
 def run(*command: object, folder: Path = CACHE) -> None:
     words = [str(word) for word in command]
-    done = subprocess.run(words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    done = subprocess.run(words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
     if done.returncode:
         sys.exit(f"{done.stdout[-4000:]}\n{shlex.join(words)} failed in {folder}")
 
