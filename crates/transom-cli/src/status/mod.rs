@@ -53,8 +53,10 @@ impl Scope {
         if matches!(named, None | Some(PRIVATE)) {
             for socket in private::sockets()? {
                 match Session::connect_private(&socket).and_then(|agent| agent.status()) {
-                    // It has just ended, or the name is another user's imitation.
-                    Err(SessionError::AgentLost(_) | SessionError::Unreachable { .. }) => {}
+                    // It has just ended.
+                    Err(SessionError::AgentLost(why)) if why.kind() != io::ErrorKind::TimedOut => {}
+                    // The name is another user's imitation.
+                    Err(SessionError::Unreachable { .. }) => {}
                     answer => answers.push(answer?),
                 }
             }
