@@ -161,6 +161,7 @@ impl Tcp {
                 }
             }
             worked |= peer.transmit(epoll, &self.exposed) | peer.has_news();
+            peer.link.outbox.room_told();
             if let completed @ 1.. = peer.link.take_completed() {
                 events(id, Event::Completed(completed));
             }

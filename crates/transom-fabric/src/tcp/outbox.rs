@@ -37,6 +37,8 @@ pub(super) struct Outbox {
     copied: Vec<u8>,
     taken: usize,
     replies: usize,
+    /// Whether stream bytes have been refused since a poll last told of room.
+    refused: bool,
     /// How many writes have been sent whole, ever.
     pub writes_sent: u64,
 }
@@ -58,8 +60,24 @@ impl Outbox {
         self.copy(&Header { frame, len, at }.encode());
     }
 
+    fn room(&self) -> usize {
+        STREAM_ROOM.saturating_sub(self.copied.len() - self.taken)
+    }
+
+    /// Whether there is room for bytes that were refused. A flush can make it, so it must count as
+    /// news, or their owner would sleep on them.
+    pub fn has_new_room(&self) -> bool {
+        self.refused && self.room() > 0
+    }
+
+    /// Notes that a poll has told of any new room.
+    pub fn room_told(&mut self) {
+        self.refused &= self.room() == 0;
+    }
+
     pub fn stream(&mut self, bytes: &[u8]) -> usize {
-        let len = bytes.len().min(STREAM_ROOM.saturating_sub(self.copied.len() - self.taken));
+        let len = bytes.len().min(self.room());
+        self.refused |= len < bytes.len();
         if len > 0 {
             self.header(Frame::Stream, len, RemoteAddr::default());
             self.copy(&bytes[..len]);

@@ -160,7 +160,7 @@ impl Peer {
 
     /// Whether the next poll has something to report.
     pub fn has_news(&self) -> bool {
-        self.failure.is_some() || self.link.has_completed()
+        self.failure.is_some() || self.link.has_completed() || self.link.outbox.has_new_room()
     }
 }
 
