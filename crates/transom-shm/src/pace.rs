@@ -77,7 +77,7 @@ impl Pace {
     #[inline]
     pub fn pause(&mut self) -> Paused {
         self.polls += 1;
-        if self.polls <= SPINS && !matches!(CORE.get(), Core::Shared) {
+        if self.polls <= SPINS && matches!(CORE.get(), Core::Ours) {
             std::hint::spin_loop();
             return Paused::Spun;
         }
