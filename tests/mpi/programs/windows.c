@@ -97,6 +97,10 @@ static void ranks_that_are_told_they_share_memory_do(void) {
     CHECK(mine == first + me && size == sizeof(long) && unit == sizeof(long));
     check_ring(node, win, 0, mine);
     CHECK(*first == 100 + here - 1);
+    MPI_Win_free(&win);
+    MPI_Win_allocate_shared(me ? sizeof(long) : 0, 1, MPI_INFO_NULL, node, &mine, &win);
+    MPI_Win_shared_query(win, 0, &size, &unit, &first);
+    CHECK(size == 0 && first == NULL);
     MPI_Win_free(&win), MPI_Comm_free(&node);
 }
 

@@ -133,7 +133,7 @@ impl Window {
         Ok(())
     }
 
-    /// `MPI_Win_shared_query`. Memory that this process cannot load and store has size 0.
+    /// `MPI_Win_shared_query`. A part with nothing that this process can load has a null base.
     pub fn shared_query<U: TryFrom<usize>>(
         &self,
         rank: c_int,
@@ -150,8 +150,8 @@ impl Window {
         let part = self.raw.part(self.rank(rank)?.or_else(first).unwrap_or(Rank(0)))?;
         let too_large = |_| Class::Disp.because("the unit needs MPI_Win_shared_query_c");
         *required(unit, "disp_unit")? = part.unit.try_into().map_err(too_large)?;
-        *required(size, "size")? = if reachable(&part) { part.size } else { 0 };
-        *required(base, "baseptr")? = part.base;
+        (*required(size, "size")?, *required(base, "baseptr")?) =
+            if reachable(&part) { (part.size, part.base) } else { (0, std::ptr::null_mut()) };
         Ok(())
     }
 
