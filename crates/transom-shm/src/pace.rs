@@ -15,6 +15,9 @@ const SPINS: u32 = 40;
 const SWITCHED: Duration = Duration::from_nanos(1200);
 /// A yield that takes longer than this ran a thread that does not yield back.
 const SLICE: Duration = Duration::from_micros(900);
+/// One such yield happens now and then anywhere. Two within this time mean a rival, even with
+/// quick yields between them, which the kernel allows until the rival has had its share.
+const SUSPECT: Duration = Duration::from_millis(20);
 /// How long to avoid yielding after that. Each new attempt may cost a slice.
 const WARY: Duration = Duration::from_millis(50);
 /// How long to hold on to a contested core, about what a sleep and a wakeup cost.
@@ -24,15 +27,12 @@ const HOLD: Duration = Duration::from_micros(20);
 enum Core {
     Ours,
     Shared,
-    /// A yield lost a slice, which happens now and then anywhere.
-    Suspect,
-    Contested {
-        until: Instant,
-    },
+    Contested { until: Instant },
 }
 
 thread_local! {
     static CORE: Cell<Core> = const { Cell::new(Core::Ours) };
+    static SUSPECT_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// The state of one wait.
@@ -67,6 +67,15 @@ impl Pace {
         *self = Self::new(self.patience);
     }
 
+    /// Starts afresh after work that another thread is waiting for, which on a shared core it
+    /// lets run at once.
+    pub fn hand_over(&mut self) {
+        self.reset();
+        if matches!(CORE.get(), Core::Shared) {
+            yield_and_learn(Instant::now());
+        }
+    }
+
     /// When it stopped spinning, if it has.
     #[inline]
     pub fn since(&self) -> Option<Instant> {
@@ -93,19 +102,28 @@ impl Pace {
         } else if contested {
             return Paused::Yielded;
         }
-        std::thread::yield_now();
-        let away = now.elapsed();
-        CORE.set(match core {
-            _ if away < SWITCHED => Core::Ours,
-            _ if away < SLICE => Core::Shared,
-            Core::Ours | Core::Shared => Core::Suspect,
-            Core::Suspect | Core::Contested { .. } => Core::Contested { until: now + WARY },
-        });
-        if away < SWITCHED {
+        if yield_and_learn(now) < SWITCHED {
             self.polls = SPINS / 2;
         }
         Paused::Yielded
     }
+}
+
+/// Yields, notes what that shows about the core, and returns how long it took.
+fn yield_and_learn(now: Instant) -> Duration {
+    std::thread::yield_now();
+    let away = now.elapsed();
+    let mut core = if away < SWITCHED { Core::Ours } else { Core::Shared };
+    if away > SLICE {
+        let mut until = now + away;
+        if SUSPECT_UNTIL.get().is_some_and(|suspect| now < suspect) {
+            until += WARY;
+            core = Core::Contested { until };
+        }
+        SUSPECT_UNTIL.set(Some(until + SUSPECT));
+    }
+    CORE.set(core);
+    away
 }
 
 /// Asks the kernel to give this thread short time slices, so that when it wakes it preempts

@@ -38,6 +38,7 @@ pub struct Node {
     /// Where the reads that prove writes land.
     scratch: Regions,
     sampled: Duration,
+    told_ranks: bool,
 }
 
 impl Node {
@@ -54,7 +55,7 @@ impl Node {
         let (world, everywhere) = (board.meeting(), (0..routes.len() as u32).map(NodeId).collect());
         let mut router = Router::new(node, nodes, routes.len(), board, Arc::new(segments));
         router.groups.bind(WORLD, world, everywhere, node)?;
-        Ok(Self { router, fabrics, routes, scratch, sampled: Duration::ZERO })
+        Ok(Self { router, fabrics, routes, scratch, sampled: Duration::ZERO, told_ranks: false })
     }
 
     /// The table in which the job's memory must be registered before ranks refer to it.
@@ -98,7 +99,9 @@ impl Node {
         // Requests leave before the network is polled, which can cost a system call.
         let mut worked = self.router.hear_clients() | self.transmit(now);
         worked |= self.hear_network(now) | self.router.retry_parked(now);
-        worked |= self.transmit(now) | self.router.tend_clients(now);
+        worked |= self.transmit(now);
+        self.told_ranks = self.router.tend_clients(now);
+        worked |= self.told_ranks;
         while let Some(Failure { peer: node, error, unfinished }) = self.router.links.next_failure()
         {
             self.routes[node.index()].iter().for_each(|to| self.fabrics[to.ours].disconnect(node));
@@ -113,6 +116,11 @@ impl Node {
             self.router.sample();
         }
         worked
+    }
+
+    /// Whether the last step had news for a rank.
+    pub fn told_ranks(&self) -> bool {
+        self.told_ranks
     }
 
     /// Prepares to sleep. Returns how long it may last if neither the board's eventfd nor a

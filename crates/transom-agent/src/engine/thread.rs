@@ -134,7 +134,9 @@ fn run(
         }
         let worked = node.step(started.elapsed());
         node.reports().for_each(&report);
-        if worked {
+        if node.told_ranks() {
+            pace.hand_over();
+        } else if worked {
             pace.reset();
         } else if pace.pause() == Paused::Tired {
             let limit = node.arm(started.elapsed()).and_then(|limit| limit.try_into().ok());

@@ -18,9 +18,6 @@ use crate::{Direction, Event, FabricError, Transfer};
 /// How far a receive looks past the current frame. Payload caught there costs one more copy.
 const LOOKAHEAD: usize = 16 << 10;
 
-/// The most receives on one link in one poll, so that a flood does not starve other links.
-const TURNS: usize = 8;
-
 #[derive(Default)]
 pub(super) struct Link {
     pub outbox: Outbox,
@@ -75,7 +72,8 @@ impl Link {
         before - self.posted.len()
     }
 
-    /// Applies what the socket holds, and returns whether it held anything.
+    /// Applies what one receive brings, and returns whether it brought anything. Stopping at one
+    /// lets a rank copy a piece out of staging while the next arrives, and starves no other link.
     pub fn receive(
         &mut self,
         socket: &TcpStream,
@@ -83,29 +81,23 @@ impl Link {
         buffer: &mut [u8],
         events: &mut dyn FnMut(Event<'_>),
     ) -> Result<bool, FabricError> {
-        for turn in 0..TURNS {
-            let left = self.arriving.map_or(0, |(header, done)| header.len - done);
-            let (direct, buffered, got) = match self.arriving {
-                Some((header, done)) if header.frame != Frame::Stream => {
-                    let held = exposed.hold();
-                    let to = self.destination(&held, header)?.wrapping_add(done);
-                    // SAFETY: `destination` checked the whole payload, and `held` keeps it.
-                    let got = unsafe { scatter(socket, to, left, &mut buffer[..LOOKAHEAD]) };
-                    (left, LOOKAHEAD, got)
-                }
-                _ => {
-                    let buffered = buffer.len().min(left + LOOKAHEAD);
-                    (0, buffered, Read::read(&mut &*socket, &mut buffer[..buffered]))
-                }
-            };
-            let Some(got) = outcome(got)? else { return Ok(turn > 0) };
-            self.advance(got.min(direct));
-            self.parse(&buffer[..got.saturating_sub(direct)], exposed, events)?;
-            // A short count means that the socket is empty, which saves asking again.
-            if got < direct + buffered {
-                break;
+        let left = self.arriving.map_or(0, |(header, done)| header.len - done);
+        let (direct, got) = match self.arriving {
+            Some((header, done)) if header.frame != Frame::Stream => {
+                let held = exposed.hold();
+                let to = self.destination(&held, header)?.wrapping_add(done);
+                // SAFETY: `destination` checked the whole payload, and `held` keeps it.
+                let got = unsafe { scatter(socket, to, left, &mut buffer[..LOOKAHEAD]) };
+                (left, got)
             }
-        }
+            _ => {
+                let buffered = buffer.len().min(left + LOOKAHEAD);
+                (0, Read::read(&mut &*socket, &mut buffer[..buffered]))
+            }
+        };
+        let Some(got) = outcome(got)? else { return Ok(false) };
+        self.advance(got.min(direct));
+        self.parse(&buffer[..got.saturating_sub(direct)], exposed, events)?;
         Ok(true)
     }
 
