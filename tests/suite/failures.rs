@@ -330,3 +330,27 @@ fn the_handle_of_a_killed_target_cannot_reach_the_one_that_takes_its_place() {
     placements(2).iter().for_each(|nodes| replace_a_target(&cluster, nodes));
     cluster.settle();
 }
+
+#[test]
+fn an_access_epoch_that_a_loss_cuts_short_completes_at_none_of_its_targets() {
+    let cluster = Cluster::start(4);
+    for nodes in placements(4) {
+        kill_a_rank(&cluster, &nodes, |job| {
+            let (window, origin, target) = (job.create(vec![0u64])?, Rank(0), Rank(2));
+            if job.rank() == VICTIM {
+                return doomed();
+            }
+            tell("ready");
+            if job.rank() == origin {
+                victim_exited(window.access(&[VICTIM, target], |e| {
+                    e.read(VICTIM, 0, &mut 0)?;
+                    e.put(target, 0, &7)
+                }));
+            } else if job.rank() == target {
+                refused!(window.expose(&[origin], |_| Ok(())), ErrorKind::Freed { rank: Rank(0) });
+            }
+            tell("noticed");
+            carry_on(job, 3)
+        });
+    }
+}

@@ -13,7 +13,7 @@ use transom_core::wire::{Code, Gate};
 use transom_core::{Path, Rank};
 use transom_shm::WaitKind;
 
-use super::epochs::{Access, State, all};
+use super::epochs::{Access, Epochs, State, all};
 use super::window::{Description, Window};
 use crate::group::Call;
 use crate::{Error, ErrorKind, Group, Result};
@@ -127,6 +127,7 @@ impl Window {
         self.check_ranks(targets)?;
         let mut epochs = self.epochs.lock();
         self.begin(&mut epochs, Access::Started).map_err(|why| self.misuse("start", why))?;
+        self.cut_short.store(false, Relaxed);
         for &rank in targets {
             let target = &self.targets[rank.index()];
             if target.state() == State::Closed {
@@ -170,6 +171,9 @@ impl Window {
         if epochs.access != Access::Started {
             return Err(self.misuse("complete", "no access epoch was started"));
         }
+        if self.cut_short.load(Relaxed) {
+            return self.abandon_access(&mut epochs);
+        }
         epochs.access = Access::None;
         // An epoch with no operations is only a notice, and programs expect a `test` that they
         // order behind it by other means to see it.
@@ -179,6 +183,19 @@ impl Window {
         // Only the target of a dynamic window can tell whether a put is in range.
         let settle = |rank| if confirm { self.drain(rank) } else { self.drain_locally(rank) };
         told.and(all(epochs.targets.drain(..), settle)).and(self.release_own_claims())
+    }
+
+    /// Ends an access epoch in which an operation failed for want of a rank. The caller may have
+    /// skipped the rest, so the other targets must not think that their data has come: their waits
+    /// fail as if this rank were freeing the window.
+    #[cold]
+    fn abandon_access(&self, epochs: &mut Epochs) -> Result<()> {
+        let targets = epochs.targets.clone();
+        self.replace(epochs, Access::None);
+        self.own_control().close();
+        self.board.notify(self.own_control().watchers());
+        all(targets, |rank| self.drain_locally(rank).and(self.check_alive(rank)))?;
+        Err(self.fail(ErrorKind::Poisoned))
     }
 
     #[inline]

@@ -142,6 +142,7 @@ impl Window {
             group: group.clone(),
             paired: Self::is_paired(group, &descriptions),
             hands_over: Self::can_hand_over(group),
+            cut_short: false.into(),
             locked_all: false.into(),
             descriptions,
             index: group.next_window(&turn),

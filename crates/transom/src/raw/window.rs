@@ -1,7 +1,7 @@
 //! What a rank knows of a window and of each rank's part in it.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
@@ -92,6 +92,8 @@ pub struct Window {
     /// Whether ranks rely on nobody reaching their parts between epochs.
     pub(super) lends_slices: bool,
     pub(super) epochs: Mutex<Epochs>,
+    /// Whether a call has failed for want of another rank since the last start.
+    pub(super) cut_short: AtomicBool,
     /// Whether `epochs` is in a lock-all epoch.
     pub(super) locked_all: AtomicBool,
     /// Whether the fence can follow puts down the one link that they took; see `active`.
@@ -201,7 +203,11 @@ impl Window {
     /// An error that says where it happened.
     #[cold]
     pub fn fail(&self, error: impl Into<Error>) -> Error {
-        error.into().on(self.group.rank(), self.name())
+        let error = error.into();
+        if error.is_loss() || matches!(error.kind(), ErrorKind::Freed { .. }) {
+            self.cut_short.store(true, Relaxed);
+        }
+        error.on(self.group.rank(), self.name())
     }
 
     /// The error for a synchronisation call that does not fit.
