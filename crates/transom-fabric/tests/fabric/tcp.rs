@@ -78,15 +78,20 @@ fn silent_connections_hold_few_descriptors_and_not_for_long() {
 #[test]
 fn a_peer_that_sends_bad_frames_loses_its_link() {
     let (stream, read, reply) = (1, 3, 4);
-    let frames = [
-        header(9, 1),
-        header(stream, 0),
-        header(stream, u32::MAX),
-        [header(reply, 1), vec![0]].concat(),
-        header(read, 1).repeat(1025),
-    ];
-    for frame in frames {
+    let frames = |key: u64| {
+        [
+            header(9, 1),
+            header(stream, 0),
+            header(stream, u32::MAX),
+            [header(reply, 1), vec![0]].concat(),
+            // Valid reads, whose replies the peer leaves to pile up.
+            [&header(read, 1 << 20)[..16], &key.to_le_bytes()].concat().repeat(1100),
+        ]
+    };
+    for nth in 0..frames(0).len() {
         let mut net = loopback(2);
+        let region = net.region(1, &vec![0; 1 << 20]);
+        let frame = frames(region.remote.key)[nth].clone();
         let offer = net.nodes[1].offer(id(0)).unwrap();
         let before = dropped_connections();
         let _socket = dial(&offer, &[greeting(&offer), frame].concat());
