@@ -15,11 +15,12 @@ const SPINS: u32 = 40;
 const SWITCHED: Duration = Duration::from_nanos(1200);
 /// A yield that takes longer than this ran a thread that does not yield back.
 const SLICE: Duration = Duration::from_micros(900);
-/// One such yield happens now and then anywhere. Two within this time mean a rival, even with
-/// quick yields between them, which the kernel allows until the rival has had its share.
-const SUSPECT: Duration = Duration::from_millis(20);
-/// How long to avoid yielding after that. Each new attempt may cost a slice.
-const WARY: Duration = Duration::from_millis(50);
+/// A few such yields happen now and then anywhere. This many in a row mean a rival, even with
+/// quick yields for up to [`GAP`] between them, which the kernel allows until it has had its share.
+const STRIKES: u32 = 4;
+const GAP: Duration = Duration::from_millis(2);
+/// How long to avoid yielding after that. Each new attempt may cost those slices.
+const WARY: Duration = Duration::from_millis(100);
 /// How long to hold on to a contested core, about what a sleep and a wakeup cost.
 const HOLD: Duration = Duration::from_micros(20);
 
@@ -32,7 +33,8 @@ enum Core {
 
 thread_local! {
     static CORE: Cell<Core> = const { Cell::new(Core::Ours) };
-    static SUSPECT_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+    /// How many slices have been lost in a row, and when the last ended.
+    static LOST: Cell<Option<(u32, Instant)>> = const { Cell::new(None) };
 }
 
 /// The state of one wait.
@@ -71,8 +73,9 @@ impl Pace {
     /// lets run at once.
     pub fn hand_over(&mut self) {
         self.reset();
-        if matches!(CORE.get(), Core::Shared) {
-            yield_and_learn(Instant::now());
+        if matches!(CORE.get(), Core::Shared) && yield_and_learn(Instant::now()) < SWITCHED {
+            // The other thread has not had its turn yet, so this is no time to start spinning.
+            CORE.set(Core::Shared);
         }
     }
 
@@ -115,12 +118,12 @@ fn yield_and_learn(now: Instant) -> Duration {
     let away = now.elapsed();
     let mut core = if away < SWITCHED { Core::Ours } else { Core::Shared };
     if away > SLICE {
-        let mut until = now + away;
-        if SUSPECT_UNTIL.get().is_some_and(|suspect| now < suspect) {
-            until += WARY;
-            core = Core::Contested { until };
+        let earlier = LOST.get().filter(|&(_, last)| now < last + GAP);
+        let lost = earlier.map_or(1, |(lost, _)| lost + 1);
+        if lost >= STRIKES {
+            core = Core::Contested { until: now + away + WARY };
         }
-        SUSPECT_UNTIL.set(Some(until + SUSPECT));
+        LOST.set(Some((lost, now + away)));
     }
     CORE.set(core);
     away
