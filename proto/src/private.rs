@@ -85,10 +85,17 @@ fn users_secret() -> Result<String, SessionError> {
     })
 }
 
-/// Claims the socket of `ticket`'s private agent, and returns the command that serves it,
-/// or `None` if another process was first. The agent ends once its clients have come and gone.
-pub fn command(binary: &Path, ticket: &Ticket) -> Result<Option<Command>, SessionError> {
-    let listener = match UnixListener::bind_addr(&socket_address(&socket_name(ticket))?) {
+/// Claims the socket of `ticket`'s private agent, and returns the command that serves it, or
+/// `None` if another process was first.
+///
+/// The agent ends when it has no clients, so the caller's connection comes with the command.
+/// One made later could find that a passing status query had been the first and last client.
+pub fn claim(
+    binary: &Path,
+    ticket: &Ticket,
+) -> Result<Option<(Command, UnixStream)>, SessionError> {
+    let socket = socket_name(ticket);
+    let listener = match UnixListener::bind_addr(&socket_address(&socket)?) {
         Err(error) if error.kind() == ErrorKind::AddrInUse => return Ok(None),
         claimed => claimed?,
     };
@@ -116,19 +123,17 @@ pub fn command(binary: &Path, ticket: &Ticket) -> Result<Option<Command>, Sessio
     command.env("TRANSOM_SECRET", key).env_remove("LD_PRELOAD");
     // In a group of its own, it outlasts a signal that is meant for the ranks.
     command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).process_group(0);
-    Ok(Some(command))
+    Ok(Some((command, reach(&socket)?)))
 }
 
 /// Connects to `ticket`'s private agent, after starting it if no other rank has.
 pub(crate) fn connect(ticket: &Ticket) -> Result<UnixStream, SessionError> {
     let binary = binary();
-    let socket = socket_name(ticket);
-    let command = command(&binary, ticket)?;
-    let stream = reach(&socket)?;
-    if let Some(mut command) = command {
-        let mut agent = command.spawn().map_err(|source| SessionError::Spawn { binary, source })?;
-        thread::Builder::new().name("transom-reaper".into()).spawn(move || agent.wait())?;
-    }
+    let Some((mut command, stream)) = claim(&binary, ticket)? else {
+        return reach(&socket_name(ticket));
+    };
+    let mut agent = command.spawn().map_err(|source| SessionError::Spawn { binary, source })?;
+    thread::Builder::new().name("transom-reaper".into()).spawn(move || agent.wait())?;
     Ok(stream)
 }
 

@@ -114,7 +114,8 @@ impl Session {
         Self::greet(private::reach(socket)?)
     }
 
-    fn greet(stream: UnixStream) -> Result<Self, SessionError> {
+    /// Opens a session on a connection that has been made already.
+    pub fn greet(stream: UnixStream) -> Result<Self, SessionError> {
         // An agent that turns us away may close first. Its reason can still be read.
         let _ = Writer::new(&local::Hello { versions: Some(Versions::OURS) }, &[]).write(&stream);
         let mut reader = Reader::new(MAX_REPLY, MAX_FDS);

@@ -3,10 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fs, thread};
 
-use transom::{ErrorKind, Job, Loss, Op, Rank, Result};
+use transom::{Datatype, ErrorKind, Job, Loss, Op, Rank, Result, shaped};
 
 use crate::faults::{Fault, strike};
-use crate::harness::{Cluster, Running, hear, setting, tell};
+use crate::harness::{Cluster, Fabric, Running, hear, setting, tell};
 
 /// Repeats `work` until the test says anything.
 fn until_told(mut work: impl FnMut() -> Result<()>) -> Result<()> {
@@ -22,7 +22,8 @@ fn until_told(mut work: impl FnMut() -> Result<()>) -> Result<()> {
 
 /// Runs `trouble` beside a job on nodes 0 and 1, which must lose no rank and no update.
 fn unnoticed(trouble: impl FnOnce(&mut Cluster)) {
-    let mut cluster = Cluster::start(2);
+    const OPTIONS: [&str; 4] = ["--node-timeout", "60", "--max-heap-bytes", "20000000"];
+    let mut cluster = Cluster::with(Fabric::Tcp, 2, |agent| _ = agent.args(OPTIONS));
     let bystander = cluster.job(&[0, 1], |job| {
         let (window, next, mut count) = (job.allocate::<u64>(1 << 12)?, job.neighbour(1), 0);
         until_told(|| {
@@ -105,6 +106,39 @@ fn a_client_that_writes_garbage_into_its_rings_is_dropped_logged_and_counted() {
             assert_eq!(agent.metric(&["dropped_connections_total", "client"]), count);
             assert_eq!(agent.output().matches("dropped client rank 1").count() as u64, count);
         }
+    });
+}
+
+/// Has rank 1's agent keep another 1.6 MB of datatype for each window, until it will not.
+fn hoard(job: &Job) -> Result<()> {
+    let windows = (0..40).map(|_| job.allocate::<u8>(1 << 20)).collect::<Result<Vec<_>>>()?;
+    tell("ready");
+    if job.rank() == Rank(1) {
+        panic!("heard {}", hear());
+    }
+    let places: Vec<_> = (0..100_000).map(|at| at * 10 + at % 7 % 5).collect();
+    let scattered = Datatype::of::<u8>().indexed_block(1, &places)?;
+    let put = |window: &transom::Window<u8>| {
+        window.lock_all(|e| e.put(Rank(1), shaped(0, &scattered), &[1; 100_000][..]))
+    };
+    let error = refused!(
+        windows.iter().cycle().try_for_each(put),
+        ErrorKind::PeerLost { rank: Rank(1), loss: Loss::Expelled }
+    );
+    assert!(error.to_string().contains("max-heap-bytes"), "{error}");
+    tell("noticed");
+    Ok(())
+}
+
+#[test]
+fn a_job_that_fills_the_agents_heap_past_its_quota_is_dropped_with_the_reason() {
+    unnoticed(|cluster| {
+        let job = cluster.job(&[0, 1], hoard).start();
+        job.expect(0..2, "ready");
+        job.expect([0], "noticed");
+        job.ranks[1].kill();
+        job.finish();
+        assert!(cluster.agents[1].output().contains("may hold 20000000"));
     });
 }
 

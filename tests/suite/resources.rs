@@ -155,7 +155,5 @@ fn a_soak_of_mixed_jobs_leaves_the_agents_memory_and_descriptors_flat() {
     let quarters: Vec<_> =
         heaps.chunks(heaps.len().div_ceil(4)).map(|part| part.iter().min().unwrap()).collect();
     println!("{} jobs; the agents' least heap in each quarter: {quarters:?} KiB", 2 * heaps.len());
-    // The allocator keeps what the busiest job needed, which takes a while to come along.
-    let allowance = if length.is_zero() { 64 << 10 } else { 4 << 10 };
-    assert!(*quarters[3] < quarters[1] + allowance);
+    assert!(*quarters[3] < quarters[1] + 1024);
 }

@@ -11,6 +11,8 @@ use transom_proto::{Cause, Refusal};
 pub struct Quotas {
     /// Bytes registered with fabrics. Jobs of one node register none.
     pub pinned_bytes: u64,
+    /// Bytes of the agent's own memory: queues, and what it knows of windows and datatypes.
+    pub heap_bytes: u64,
     /// Shared segments, each of which costs the agent a descriptor.
     pub segments: u64,
     /// Connections to the agent's socket: one for each rank.
@@ -21,32 +23,46 @@ pub struct Quotas {
 
 impl Quotas {
     /// For an agent that has one user.
-    pub const UNLIMITED: Self =
-        Self { pinned_bytes: u64::MAX, segments: u64::MAX, connections: u64::MAX, jobs: u64::MAX };
+    pub const UNLIMITED: Self = Self {
+        pinned_bytes: u64::MAX,
+        heap_bytes: u64::MAX,
+        segments: u64::MAX,
+        connections: u64::MAX,
+        jobs: u64::MAX,
+    };
 }
 
 impl Default for Quotas {
     fn default() -> Self {
         let system = rustix::system::sysinfo();
         let memory = system.totalram * u64::from(system.mem_unit);
-        Self { pinned_bytes: memory / 10 * 9, segments: 65536, connections: 4096, jobs: 256 }
+        Self {
+            pinned_bytes: memory / 10 * 9,
+            heap_bytes: memory / 4,
+            segments: 65536,
+            connections: 4096,
+            jobs: 256,
+        }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Resource {
     PinnedBytes,
+    HeapBytes,
     Segments,
     Connections,
     Jobs,
 }
 
 impl Resource {
-    pub const ALL: [Self; 4] = [Self::PinnedBytes, Self::Segments, Self::Connections, Self::Jobs];
+    pub const ALL: [Self; 5] =
+        [Self::PinnedBytes, Self::HeapBytes, Self::Segments, Self::Connections, Self::Jobs];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::PinnedBytes => "pinned-bytes",
+            Self::HeapBytes => "heap-bytes",
             Self::Segments => "segments",
             Self::Connections => "connections",
             Self::Jobs => "jobs",
@@ -75,6 +91,7 @@ impl Ledger {
     pub fn limit(&self, resource: Resource) -> u64 {
         match resource {
             Resource::PinnedBytes => self.quotas.pinned_bytes,
+            Resource::HeapBytes => self.quotas.heap_bytes,
             Resource::Segments => self.quotas.segments,
             Resource::Connections => self.quotas.connections,
             Resource::Jobs => self.quotas.jobs,
@@ -105,6 +122,20 @@ impl Ledger {
         }
         accounts.insert(account, held + amount);
         Ok(Charge { ledger: self.clone(), account, amount })
+    }
+}
+
+impl Charge {
+    /// Makes it a hold on `amount`, or leaves it as it is if the user may not have that.
+    pub fn resize(&mut self, amount: u64) -> Result<(), Refusal> {
+        let (ledger, account @ (uid, resource)) = (self.ledger.clone(), self.account);
+        match amount.checked_sub(self.amount) {
+            Some(0) => {}
+            Some(more) => ledger.charge(uid, resource, more)?.amount = 0,
+            None => drop(Self { ledger, account, amount: self.amount - amount }),
+        }
+        self.amount = amount;
+        Ok(())
     }
 }
 

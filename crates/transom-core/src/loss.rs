@@ -12,7 +12,7 @@ pub enum Loss {
     NodeLost,
     /// The network between its node and another failed.
     LinkLost,
-    /// Its agent dropped it for breaking the protocol.
+    /// Its agent dropped it for breaking the protocol, or because its job passed a quota.
     Expelled,
 }
 
@@ -31,7 +31,7 @@ impl fmt::Display for Loss {
             Self::Exited => "its process ended",
             Self::NodeLost => "its node's agent died or fell silent",
             Self::LinkLost => "the link to its node failed",
-            Self::Expelled => "its agent dropped it for sending garbage",
+            Self::Expelled => "its agent dropped it for sending garbage or passing max-heap-bytes",
         })
     }
 }

@@ -71,6 +71,11 @@ struct Stream {
 }
 
 impl Stream {
+    /// A decoded plan takes about twice its encoded size.
+    fn heap_bytes(&self) -> usize {
+        2 * self.plan_bytes + self.plans.len() * size_of::<Plan>()
+    }
+
     fn define(&mut self, piece: &[u8], more: u64) -> Result<(), Malformed> {
         self.plan_bytes += piece.len();
         if self.plans.len() == MAX_PLANS || self.plan_bytes > MAX_PLAN_BYTES {
@@ -102,6 +107,8 @@ pub struct Exposure {
     control: Control,
     memory: Memory,
     streams: FxHashMap<Rank, Stream>,
+    /// The sum of the streams' [`Stream::heap_bytes`].
+    plan_bytes: usize,
 }
 
 /// The outcome of [`Exposure::apply`].
@@ -121,7 +128,12 @@ impl Exposure {
     /// While the exposure lives, the memory, and any attached later, must be valid for reads
     /// and writes of arbitrary bytes.
     pub unsafe fn new(control: Control, memory: Memory) -> Self {
-        Self { control, memory, streams: FxHashMap::default() }
+        Self { control, memory, streams: FxHashMap::default(), plan_bytes: 0 }
+    }
+
+    /// About how much memory it keeps for origins.
+    pub fn heap_bytes(&self) -> usize {
+        self.streams.len() * size_of::<Stream>() + self.plan_bytes
     }
 
     /// The attached memory of a dynamic window.
@@ -145,7 +157,7 @@ impl Exposure {
         records: &[u8],
         room: &mut [u8],
     ) -> Result<Applied, Malformed> {
-        let Self { control, memory, streams } = self;
+        let Self { control, memory, streams, plan_bytes } = self;
         let atomic = header.flags & Header::ATOMIC != 0;
         let _lock = match atomic.then(|| control.accumulate().try_lock(header.target)).transpose() {
             Ok(lock) => lock,
@@ -161,9 +173,11 @@ impl Exposure {
                 let reply = reply.ok_or(Malformed("a batch that understates its reply"))?;
                 access(memory, stream, code, record, shape, payload, reply)?
             } else {
-                let refusal = synchronise(control, stream, header.member, code, record, payload)?;
+                *plan_bytes -= stream.heap_bytes();
+                let refusal = synchronise(control, stream, header.member, code, record, payload);
+                *plan_bytes += stream.heap_bytes();
                 board.notify(control.watchers());
-                refusal
+                refusal?
             };
             if refusal.is_some() && fault.is_none() {
                 fault = refusal;

@@ -12,8 +12,6 @@ for user in 60001 60002; do
     as $user ./transom run -n 2 --name "system-$user" ./steady_traffic 1000000 &
     as $user ./transom run -n 2 --nodes 2 --name "private-$user" ./steady_traffic 1000000 &
 done
-# A status query that reaches a private agent before its launcher does can end it.
-sleep 2
 eventually sees 60001 'private-60001 system-60001'
 eventually sees 60002 'private-60002 system-60002'
 sees 0 'system-60001 system-60002'

@@ -132,12 +132,15 @@ impl Process {
         String::from_utf8_lossy(&bytes).into()
     }
 
-    /// Prints its state and its last lines.
+    /// Prints its state, its first panic and its last lines.
     pub fn show(&self, name: &str) {
         let (output, status) = (self.output(), self.status());
         let lines: Vec<_> = output.lines().collect();
         let status = status.map_or("still running".into(), |status| status.to_string());
-        eprintln!("---- {name}, {status}\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
+        let (earlier, last) = lines.split_at(lines.len().saturating_sub(25));
+        let panic = earlier.iter().skip_while(|line| !line.contains("panicked")).take(4);
+        let shown: Vec<_> = panic.chain(last).copied().collect();
+        eprintln!("---- {name}, {status}\n{}", shown.join("\n"));
     }
 }
 

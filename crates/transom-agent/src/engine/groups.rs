@@ -18,7 +18,10 @@ struct Group {
 }
 
 #[derive(Default)]
-pub(super) struct Groups(FxHashMap<u64, Group>);
+pub(super) struct Groups {
+    all: FxHashMap<u64, Group>,
+    heap_bytes: usize,
+}
 
 impl Groups {
     pub fn bind(
@@ -28,19 +31,27 @@ impl Groups {
         nodes: Vec<NodeId>,
         here: NodeId,
     ) -> Result<(), Malformed> {
-        let position = nodes.binary_search(&here).ok().filter(|_| self.0.len() < MAX_GROUPS);
+        let position = nodes.binary_search(&here).ok().filter(|_| self.all.len() < MAX_GROUPS);
         let position = position.ok_or(Malformed("a group that this node cannot take"))?;
-        self.0.insert(id, Group { meeting, rounds: Rounds::new(position, nodes.len()), nodes });
+        let group = Group { meeting, rounds: Rounds::new(position, nodes.len()), nodes };
+        self.unbind(id);
+        self.heap_bytes += group.heap_bytes();
+        self.all.insert(id, group);
         Ok(())
     }
 
     pub fn unbind(&mut self, id: u64) {
-        self.0.remove(&id);
+        self.heap_bytes -= self.all.remove(&id).map_or(0, |group| group.heap_bytes());
+    }
+
+    /// About how much memory the groups take.
+    pub fn heap_bytes(&self) -> usize {
+        self.heap_bytes
     }
 
     pub fn arrive(&mut self, arrive: Arrive, board: &Board, links: &mut Links) {
         // Several ranks may report one arrival, the last of them after the group is gone.
-        if let Some(group) = self.0.get_mut(&arrive.group) {
+        if let Some(group) = self.all.get_mut(&arrive.group) {
             group.rounds.arrive(arrive.number, arrive.vote);
             group.advance(arrive.group, board, links);
         }
@@ -48,7 +59,7 @@ impl Groups {
 
     pub fn step(&mut self, step: Step, board: &Board, links: &mut Links) -> Result<(), Malformed> {
         // A group is gone early only if it failed here, and then the sender will learn why.
-        if let Some(group) = self.0.get_mut(&step.group) {
+        if let Some(group) = self.all.get_mut(&step.group) {
             group.rounds.receive(step.number, step.round, step.vote)?;
             group.advance(step.group, board, links);
         }
@@ -57,6 +68,10 @@ impl Groups {
 }
 
 impl Group {
+    fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.nodes)
+    }
+
     fn advance(&mut self, group: u64, board: &Board, links: &mut Links) {
         while let Some(action) = self.rounds.poll() {
             match action {

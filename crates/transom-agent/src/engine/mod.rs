@@ -1,7 +1,7 @@
 //! The data engine: everything that one job's traffic needs on one node.
 //!
 //! [`Node`] holds the logic, as one step that returns whether it found work and is told the
-//! time. [`Engine`] runs it on a thread that sleeps when there is none. Each job has its own,
+//! time. `Engine` runs it on a thread that sleeps when there is none. Each job has its own,
 //! so the kernel shares the CPU between jobs and no job waits in another's queue.
 
 mod client;
@@ -22,10 +22,12 @@ use std::os::fd::OwnedFd;
 pub use node::{Command, Node};
 pub use segments::Segments;
 pub use stats::{Figure, LinkState, PeerStats, Stats};
-pub use thread::Engine;
+pub(crate) use thread::Engine;
 use transom_core::{NodeId, Rank};
 use transom_fabric::Fabric;
 use transom_shm::Board;
+
+use crate::quota::Charge;
 
 /// One rail that joins this node to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +39,7 @@ pub struct Route {
 }
 
 /// What an engine is started with.
-pub struct Plan {
+pub(crate) struct Plan {
     /// This node.
     pub node: NodeId,
     /// The node of each rank.
@@ -52,6 +54,8 @@ pub struct Plan {
     pub routes: Vec<Vec<Route>>,
     /// Where the thread may run. Empty means anywhere.
     pub cpus: Vec<usize>,
+    /// The job's share of its user's `max-heap-bytes`.
+    pub heap: Charge,
 }
 
 /// What an engine tells the control plane.
@@ -71,11 +75,11 @@ pub enum Report {
         /// Why.
         cause: String,
     },
-    /// A rank broke the protocol, and is no longer served.
+    /// A rank broke the protocol or its job passed a quota, and it is no longer served.
     BadClient {
         /// That rank.
         rank: Rank,
-        /// What it sent.
+        /// What it did.
         cause: String,
     },
 }

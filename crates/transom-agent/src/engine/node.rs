@@ -42,7 +42,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// The engine of `node`, with the arguments that [`Plan`](super::Plan) describes.
+    /// The engine of `node`, given the node of each rank, and by node the rails that lead there.
     pub fn new(
         node: NodeId,
         nodes: Vec<NodeId>,
@@ -92,6 +92,11 @@ impl Node {
             Command::RankLost(rank) => self.router.drop_client(rank),
             Command::NodeLost(peer) => links.fail(peer, None),
         }
+    }
+
+    /// Drops every rank on this node, with its windows and what waits for them.
+    pub fn expel_all(&mut self, cause: &str) {
+        self.router.expel_all(cause);
     }
 
     /// Does all the work that is ready at time `now`, and returns whether there was any.

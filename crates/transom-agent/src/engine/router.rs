@@ -72,6 +72,18 @@ impl Router {
         }
     }
 
+    fn expel(&mut self, party: usize, cause: &str) {
+        if self.clients[party].is_some() {
+            let rank = self.board.ranks()[party];
+            self.drop_client(rank);
+            self.reports.push(Report::BadClient { rank, cause: cause.into() });
+        }
+    }
+
+    pub fn expel_all(&mut self, cause: &str) {
+        (0..self.clients.len()).for_each(|party| self.expel(party, cause));
+    }
+
     /// The node of a rank, which must be another node.
     fn peer_of(&self, rank: Rank) -> Result<NodeId, Malformed> {
         let node = self.nodes.get(rank.index()).filter(|&&node| node != self.node);
@@ -83,11 +95,7 @@ impl Router {
         for party in 0..self.clients.len() {
             match self.hear_client(party, &mut message) {
                 Ok(heard) => worked |= heard,
-                Err(garbage) => {
-                    let rank = self.board.ranks()[party];
-                    self.drop_client(rank);
-                    self.reports.push(Report::BadClient { rank, cause: garbage.to_string() });
-                }
+                Err(garbage) => self.expel(party, garbage.0),
             }
         }
         self.message = message;
@@ -283,6 +291,10 @@ impl Router {
         stats.parked_bytes.set(self.targets.parked_bytes());
         stats.link_backlog.set(links().map(|link| link.outgoing.len()).sum());
         stats.rank_backlog.set(self.clients.iter().flatten().map(Client::backlog).sum());
+        let queued = stats.link_backlog.get() + stats.rank_backlog.get();
+        stats
+            .heap_bytes
+            .set(queued as usize + self.targets.heap_bytes() + self.groups.heap_bytes());
         stats.transfers.set(links().map(|link| link.transfers.waiters().count()).sum());
     }
 

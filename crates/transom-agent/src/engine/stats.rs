@@ -70,6 +70,8 @@ pub struct Stats {
     pub link_backlog: Figure,
     /// Bytes that wait for room in a rank's rings.
     pub rank_backlog: Figure,
+    /// Those queues, and what is kept of windows and datatypes, in bytes.
+    pub heap_bytes: Figure,
     /// Transfers in progress.
     pub transfers: Figure,
 }

@@ -68,6 +68,8 @@ pub(super) struct Targets {
     windows: FxHashMap<(Rank, u32), Window>,
     parked: FxHashMap<StreamKey, Parked>,
     parked_bytes: usize,
+    /// The sum of the windows' [`Window::heap_bytes`].
+    window_bytes: usize,
 }
 
 impl Targets {
@@ -93,17 +95,25 @@ impl Targets {
             mapped = Some((exposure, segment));
         }
         let window = Window { control, mapped, shut_out: FxHashSet::default() };
+        self.unbind(owner, bind.window);
+        self.window_bytes += window.heap_bytes();
         self.windows.insert((owner, bind.window), window);
         Ok(())
     }
 
     pub fn unbind(&mut self, owner: Rank, window: u32) {
-        self.windows.remove(&(owner, window));
+        self.window_bytes -= self.windows.remove(&(owner, window)).map_or(0, |w| w.heap_bytes());
     }
 
     /// Closes every window of a rank that is lost.
     pub fn forget(&mut self, rank: Rank) {
-        self.windows.retain(|&(owner, _), _| owner != rank);
+        let closed = self.windows.extract_if(|&(owner, _), _| owner == rank);
+        self.window_bytes -= closed.map(|(_, window)| window.heap_bytes()).sum::<usize>();
+    }
+
+    /// About how much memory the windows and the parked batches take.
+    pub fn heap_bytes(&self) -> usize {
+        self.window_bytes + self.parked_bytes
     }
 
     pub fn parked_bytes(&self) -> usize {
@@ -123,7 +133,7 @@ impl Targets {
         } else {
             let (window, mut progress) =
                 (self.windows.get_mut(&(key.0, key.1)), Progress::default());
-            if serve(window, batch, &mut progress, &mut context)? {
+            if serve_counted(window, &mut self.window_bytes, batch, &mut progress, &mut context)? {
                 return Ok(());
             }
             self.parked.insert(key, Parked { progress, batches: [batch.to_vec()].into() });
@@ -144,8 +154,9 @@ impl Targets {
         };
         let before = batches.len();
         while let Some(batch) = batches.front() {
+            let window = self.windows.get_mut(&(key.0, key.1));
             if let Some(context) = &mut context
-                && !serve(self.windows.get_mut(&(key.0, key.1)), batch, progress, context)?
+                && !serve_counted(window, &mut self.window_bytes, batch, progress, context)?
             {
                 return Ok(batches.len() < before);
             }
@@ -169,6 +180,10 @@ impl Targets {
 }
 
 impl Window {
+    fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + self.mapped.as_ref().map_or(0, |(exposure, _)| exposure.heap_bytes())
+    }
+
     /// Tries the gate of a batch, and returns whether it is through.
     fn admit(
         &mut self,
@@ -210,6 +225,20 @@ impl Window {
         }
         Ok(admitted)
     }
+}
+
+/// [`serve`], and brings `total` up to date with what the window keeps.
+fn serve_counted(
+    mut window: Option<&mut Window>,
+    total: &mut usize,
+    batch: &[u8],
+    progress: &mut Progress,
+    context: &mut Context<'_>,
+) -> Result<bool, Malformed> {
+    *total -= window.as_deref().map_or(0, Window::heap_bytes);
+    let served = serve(window.as_deref_mut(), batch, progress, context);
+    *total += window.as_deref().map_or(0, Window::heap_bytes);
+    served
 }
 
 /// Returns whether the batch has been dealt with.

@@ -16,12 +16,13 @@ use transom_fabric::FabricError;
 use transom_shm::{Board, Pace, Paused, Segment};
 
 use super::{Command, Node, Plan, Report, Segments, Stats};
+use crate::quota::Charge;
 
 /// How long the engine stays awake after its last work.
 const PATIENCE: Duration = Duration::from_micros(300);
 
 /// The control plane's handle on a running engine. Dropping it stops the engine.
-pub struct Engine {
+pub(crate) struct Engine {
     segments: Arc<Segments>,
     stats: Arc<Stats>,
     /// `None` tells the thread to stop.
@@ -34,7 +35,7 @@ pub struct Engine {
 impl Engine {
     /// Starts the thread, which calls `report` with what the control plane must hear.
     pub fn start(plan: Plan, report: impl Fn(Report) + Send + 'static) -> io::Result<Self> {
-        let Plan { node, nodes, board, wake, fabrics, routes, cpus } = plan;
+        let Plan { node, nodes, board, wake, fabrics, routes, cpus, heap } = plan;
         let near = fabrics.first().map(|fabric| fabric.local_cpus()).unwrap_or_default();
         let fabrics = super::rails::spread(fabrics, &routes)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
@@ -53,7 +54,7 @@ impl Engine {
         let thread = thread::Builder::new().name("engine".into()).spawn(move || {
             settle(&cpus);
             transom_fabric::keep_near(&near);
-            run(node, &board, &inbox, &sleep, report);
+            run(node, heap, &board, &inbox, &sleep, report);
             drop(wake);
         })?;
         Ok(Self { segments, stats, commands, bell, thread: Some(thread) })
@@ -121,6 +122,7 @@ fn settle(cpus: &[usize]) {
 
 fn run(
     mut node: Node,
+    mut heap: Charge,
     board: &Board,
     commands: &Receiver<Option<Command>>,
     sleep: &OwnedFd,
@@ -131,6 +133,9 @@ fn run(
         for command in commands.try_iter() {
             let Some(command) = command else { return };
             node.command(command);
+        }
+        if let Err(refusal) = heap.resize(node.stats().heap_bytes.get()) {
+            node.expel_all(&refusal.reason);
         }
         let worked = node.step(started.elapsed());
         node.reports().for_each(&report);

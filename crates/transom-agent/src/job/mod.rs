@@ -191,7 +191,16 @@ impl Job {
                 self.state.jobs.lock().remove(&self.tag);
                 self.state.metrics.job_ended(&source);
                 // Stopping the engine and freeing memory can take seconds.
-                let _ = tokio::task::spawn_blocking(move || drop((place, source))).await;
+                let _ = tokio::task::spawn_blocking(move || {
+                    drop((place, source));
+                    // The allocator would keep the most that any job needed, for each thread.
+                    #[cfg(target_env = "gnu")]
+                    // SAFETY: it only gives free pages back to the kernel.
+                    unsafe {
+                        libc::malloc_trim(0)
+                    };
+                })
+                .await;
                 info!("ended");
             }
             Err(refusal) => {

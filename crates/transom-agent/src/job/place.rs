@@ -19,6 +19,7 @@ use super::{Command, Job};
 use crate::MAX_NODE_NAME;
 use crate::devices::Port;
 use crate::engine::{Engine, Plan};
+use crate::quota::Resource;
 use crate::select::{Selection, list, select};
 
 pub(crate) struct Place {
@@ -62,6 +63,7 @@ impl Place {
                 fabrics: Vec::new(),
                 routes: selection.routes,
                 cpus: cpus.into_iter().map(|&cpu| cpu as usize).collect(),
+                heap: job.state.ledger.charge(job.uid, Resource::HeapBytes, 0)?,
             };
             let open = ports.into_iter().enumerate().filter(|(at, _)| selection.open.contains(at));
             let open: Vec<_> = open.map(|(_, port)| port.open).collect();

@@ -125,6 +125,6 @@ pub fn held(agent: &Running, resource: &str) -> u64 {
 /// Waits until the agent holds nothing for anyone.
 #[track_caller]
 pub fn assert_releases_everything(agent: &Running) {
-    let resources = ["pinned-bytes", "segments", "connections", "jobs"];
+    let resources = ["pinned-bytes", "heap-bytes", "segments", "connections", "jobs"];
     eventually(|| resources.iter().all(|resource| held(agent, resource) == 0));
 }

@@ -70,7 +70,8 @@ fn a_nodes_memory_stays_until_every_nodes_ranks_have_gone() {
 
 #[test]
 fn each_quota_refuses_with_its_numbers_until_something_is_freed() {
-    let quotas = Quotas { pinned_bytes: 12288, segments: 2, connections: 2, jobs: 1 };
+    let quotas =
+        Quotas { pinned_bytes: 12288, segments: 2, connections: 2, jobs: 1, ..Quotas::default() };
     let (limited, [other]) = (start(Config { quotas, ..config() }), agents());
     let [member, _peer] = job([&limited, &other]);
     let (big, _) = share(&member, 8192, b"").unwrap();

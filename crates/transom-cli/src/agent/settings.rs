@@ -71,6 +71,9 @@ pub struct Settings {
     /// The bytes that each user may pin [default: 90% of memory]
     #[arg(long, env = "TRANSOM_MAX_PINNED_BYTES", value_name = "N")]
     max_pinned_bytes: Option<Text<u64>>,
+    /// The bytes of the agent's own memory that each user's jobs may take [default: 25% of memory]
+    #[arg(long, env = "TRANSOM_MAX_HEAP_BYTES", value_name = "N")]
+    max_heap_bytes: Option<Text<u64>>,
     /// The segments that each user may share [default: 65536]
     #[arg(long, env = "TRANSOM_MAX_SEGMENTS", value_name = "N")]
     max_segments: Option<Text<u64>>,
@@ -107,7 +110,7 @@ impl Settings {
         merge!(
             socket listen address node_name metrics key_file devices rails provider gid_index
             partition_key service_level traffic_class ack_timeout join_timeout node_timeout
-            max_pinned_bytes max_segments max_connections max_jobs log log_format
+            max_pinned_bytes max_heap_bytes max_segments max_connections max_jobs log log_format
         )
     }
 
@@ -116,6 +119,7 @@ impl Settings {
         let common = self.common(device_index);
         let quotas = Quotas {
             pinned_bytes: self.max_pinned_bytes.map_or(common.quotas.pinned_bytes, |Text(n)| n),
+            heap_bytes: self.max_heap_bytes.map_or(common.quotas.heap_bytes, |Text(n)| n),
             segments: self.max_segments.map_or(common.quotas.segments, |Text(n)| n),
             connections: self.max_connections.map_or(common.quotas.connections, |Text(n)| n),
             jobs: self.max_jobs.map_or(common.quotas.jobs, |Text(n)| n),

@@ -39,17 +39,18 @@ impl Agents {
             return Ok(Self { job: job.clone(), sockets, sessions, _private: Vec::new() });
         }
 
-        let (mut sockets, mut children) = (Vec::new(), Vec::new());
+        let (mut sockets, mut streams, mut children) = (Vec::new(), Vec::new(), Vec::new());
         for node in 0..nodes.unwrap_or(1) {
             let ticket = Ticket { node: nodes.and(Some(node)), ..job.clone() };
-            let mut command =
-                private::command(binary, &ticket)?.context("the agent's socket is taken")?;
+            let (mut command, stream) =
+                private::claim(binary, &ticket)?.context("the agent's socket is taken")?;
             command.envs(rails.map(|rails| ("TRANSOM_RAILS", rails.to_string())));
             let child = Child::spawn(command, placement.node_cpus(node));
             children.push(child.with_context(|| format!("cannot start the agent of node {node}"))?);
             sockets.push(private::socket_name(&ticket));
+            streams.push(stream);
         }
-        let sessions = sockets.iter().map(|at| Session::connect(at)).collect::<Result<_, _>>()?;
+        let sessions = streams.into_iter().map(Session::greet).collect::<Result<_, _>>()?;
         Ok(Self { job: job.clone(), sockets, sessions, _private: children })
     }
 

@@ -138,3 +138,17 @@ fn a_job_that_cannot_start_says_why() {
     let outcome = Outcome::of(program(command.env("TRANSOM_DEVICES", "no_such_0"), "leave"));
     assert_eq!(outcome.err.matches("the verbs fabric is unavailable").count(), 2, "{outcome:#?}");
 }
+
+#[test]
+fn a_job_starts_though_status_queries_reach_its_private_agents_first() {
+    use transom_proto::{Session, private};
+    let query = |socket: String| Session::connect_private(&socket)?.status();
+    std::thread::scope(|scope| {
+        let starts = scope.spawn(|| {
+            (0..10).for_each(|_| Outcome::of(&mut transom("run -n 8 --nodes 8 true")).assert(0, ""))
+        });
+        while !starts.is_finished() {
+            private::sockets().unwrap().into_iter().for_each(|socket| drop(query(socket)));
+        }
+    });
+}
