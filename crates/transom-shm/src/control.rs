@@ -123,13 +123,13 @@ impl Control {
     }
 
     /// Releases the lock that `member` holds.
-    #[inline]
-    pub fn unlock(&self, mode: LockMode, member: Rank) {
+    #[inline(always)]
+    pub fn unlock(&self, mode: LockMode, member: Rank, may_lease: bool) {
         if mode == LockMode::Shared {
             let (word, mask) = self.bits(member, SHARING);
             word.fetch_and(!mask, AcqRel);
         }
-        self.lock().unlock(mode);
+        self.lock().unlock(mode, may_lease);
     }
 
     /// Whether `member` holds a shared lock.
@@ -157,6 +157,14 @@ impl Control {
     pub fn has_odd_posts(&self, member: Rank) -> bool {
         let (word, mask) = self.bits(member, ODD);
         word.load(Acquire) & mask != 0
+    }
+
+    /// Whether the post that `member` awaits has come. `None` means not yet, and `false` never.
+    #[inline]
+    pub fn has_posted(&self, member: Rank, odd: bool) -> Option<bool> {
+        let closed = self.is_closed();
+        let posted = self.has_odd_posts(member) == odd;
+        (posted || closed).then_some(posted)
     }
 
     /// Ends the access epoch of `member`.

@@ -116,8 +116,8 @@ pub struct Exposure {
 pub enum Applied {
     /// The reply has this many bytes.
     Reply(usize),
-    /// Nothing was done, because this rank holds the accumulate lock.
-    Busy(Rank),
+    /// Nothing was done, because the accumulate lock was held: by this rank, if it still is.
+    Busy(Option<Rank>),
 }
 
 impl Exposure {
@@ -159,9 +159,9 @@ impl Exposure {
     ) -> Result<Applied, Malformed> {
         let Self { control, memory, streams, plan_bytes } = self;
         let atomic = header.flags & Header::ATOMIC != 0;
-        let _lock = match atomic.then(|| control.accumulate().try_lock(header.target)).transpose() {
-            Ok(lock) => lock,
-            Err(holder) => return Ok(Applied::Busy(holder)),
+        let _lock = match atomic.then(|| control.accumulate().try_lock(header.target, false)) {
+            Some(None) => return Ok(Applied::Busy(control.accumulate().holder())),
+            lock => lock,
         };
         let stream = streams.entry(header.origin).or_default();
         let mut fetched = &mut room[size_of::<Header>()..][..header.fetched as usize];
@@ -276,7 +276,7 @@ fn synchronise(
             }
         }
         Code::Unlock if control.admits(member) => {
-            control.unlock(LockMode::of(Gate::parse(record.op)?), member);
+            control.unlock(LockMode::of(Gate::parse(record.op)?), member, false);
         }
         Code::Complete if control.admits(member) => control.complete(member),
         Code::Probe => return Ok(control.is_closed().then(Fault::freed)),

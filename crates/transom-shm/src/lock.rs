@@ -1,11 +1,14 @@
 //! The two locks of a window, which a rank or the agent can take without ever blocking.
+//!
+//! A holder may keep one on [lease](crate::latch) only if everyone who could want it
+//! [can recall that](crate::can_recall_leases).
 
 use transom_core::Rank;
 use transom_core::wire::Gate;
 
-use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicU64, Relaxed, Release, fence_after_update};
-
-const READERS: u64 = u32::MAX as u64;
+use crate::latch::{Entered, Latch};
+use crate::recall::Reach::Node;
+use crate::sync::{AcqRel, Acquire, AtomicU32, Relaxed, fence_after_update};
 
 /// How a lock is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,24 +42,23 @@ pub enum Claim {
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct EpochLock {
-    /// The writer's rank plus one in the high half, the number of readers in the low.
-    state: AtomicU64,
     next_ticket: AtomicU32,
     serving: AtomicU32,
+    latch: Latch,
 }
 
 impl EpochLock {
-    #[inline]
+    #[inline(always)]
     fn enter(&self, mode: LockMode, who: Rank) -> bool {
-        let entered = |state: u64| match mode {
-            LockMode::Shared => (state <= READERS).then(|| state + 1),
-            LockMode::Exclusive => (state == 0).then(|| (u64::from(who.0) + 1) << 32),
-        };
-        self.state.fetch_update(Acquire, Relaxed, entered).is_ok()
+        match mode {
+            LockMode::Shared => self.latch.try_read(Node),
+            LockMode::Exclusive => self.latch.try_write(who, Node).is_some(),
+        }
     }
 
-    /// Takes the lock if it is free and nobody is queueing.
-    #[inline]
+    /// Takes the lock if it is free and nobody is queueing. After a failure, a caller who may have
+    /// had a lease must wake the lock's watchers.
+    #[inline(always)]
     pub fn try_lock(&self, mode: LockMode, who: Rank) -> bool {
         self.next_ticket.load(Relaxed) == self.serving.load(Relaxed) && self.enter(mode, who)
     }
@@ -80,57 +82,67 @@ impl EpochLock {
 
     /// Takes a shared lock ahead of the queue; call again until it returns `true`.
     pub fn overtake(&self, claim: &mut Claim) -> bool {
-        if std::mem::replace(claim, Claim::Counted) != Claim::Counted {
-            self.state.fetch_add(1, Relaxed);
+        if *claim != Claim::Counted && self.latch.count_reader(Node) {
+            *claim = Claim::Counted;
         }
-        self.state.load(Acquire) <= READERS
+        *claim == Claim::Counted && self.latch.writer().is_none()
     }
 
-    /// Releases the lock, and acts as a `SeqCst` fence. Wake its watchers next.
-    #[inline]
-    pub fn unlock(&self, mode: LockMode) {
+    /// Releases the lock, or keeps it on lease. Wake its watchers next.
+    #[inline(always)]
+    pub fn unlock(&self, mode: LockMode, may_lease: bool) {
         match mode {
-            LockMode::Shared => _ = self.state.fetch_sub(1, Release),
-            LockMode::Exclusive => _ = self.state.fetch_and(READERS, Release),
+            LockMode::Shared => {
+                self.latch.end_read();
+                fence_after_update();
+            }
+            LockMode::Exclusive => self.latch.end_write(may_lease, Latch::clear_writer),
         }
-        fence_after_update();
     }
 
     /// The exclusive holder, if any, and the number of shared ones.
     pub fn holders(&self) -> (Option<Rank>, u32) {
-        let state = self.state.load(Relaxed);
-        (((state >> 32) as u32).checked_sub(1).map(Rank), state as u32)
+        self.latch.holders()
     }
 }
 
 /// Makes accumulates atomic. It is held for one bounded piece of work, so nobody queues.
 #[derive(Debug, Default)]
 #[repr(transparent)]
-pub struct AccumulateLock(AtomicU32);
+pub struct AccumulateLock(Latch);
 
 /// Releases an [`AccumulateLock`] when dropped.
 #[derive(Debug)]
-pub struct Accumulating<'a>(&'a AccumulateLock);
+pub struct Accumulating<'a> {
+    latch: &'a Latch,
+    entered: Entered,
+    may_lease: bool,
+}
 
 impl AccumulateLock {
-    /// Takes the lock on behalf of a rank of the job, or names its holder.
-    #[inline]
-    pub fn try_lock(&self, who: Rank) -> Result<Accumulating<'_>, Rank> {
-        match self.0.compare_exchange(0, who.0.wrapping_add(1), Acquire, Relaxed) {
-            Ok(_) => Ok(Accumulating(self)),
-            Err(holder) => Err(Rank(holder - 1)),
-        }
+    /// Takes the lock on behalf of a rank of the job, unless another has it.
+    #[inline(always)]
+    pub fn try_lock(&self, who: Rank, may_lease: bool) -> Option<Accumulating<'_>> {
+        Some(Accumulating { entered: self.0.try_write(who, Node)?, latch: &self.0, may_lease })
     }
 
     /// The rank on whose behalf it is held, if it is.
     pub fn holder(&self) -> Option<Rank> {
-        self.0.load(Relaxed).checked_sub(1).map(Rank)
+        self.0.holders().0
+    }
+}
+
+impl Accumulating<'_> {
+    /// Whether it was taken with no atomic update, and so with no fence.
+    #[inline(always)]
+    pub fn is_leased(&self) -> bool {
+        self.entered == Entered::OnLease
     }
 }
 
 impl Drop for Accumulating<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.0.0.store(0, Release);
+        self.latch.end_write(self.may_lease, Latch::clear);
     }
 }

@@ -10,11 +10,15 @@ use crate::thread;
 
 const STORES_STAY_IN_ORDER: bool = cfg!(target_arch = "x86_64");
 
+/// What a thread has stored since its last fence, unless that is the one element at an address.
+const NOTHING: usize = 0;
+const ANYTHING: usize = usize::MAX;
+
 /// Call when writing a target's memory.
 #[inline(always)]
 pub fn note_store() {
     if STORES_STAY_IN_ORDER {
-        thread::with(|this| this.stored.set(true));
+        thread::with(|this| this.stored.set(ANYTHING));
     }
 }
 
@@ -27,8 +31,20 @@ pub fn flush() {
 /// Call before reading window memory with no atomic update in between.
 #[inline(always)]
 pub fn before_load() {
-    if STORES_STAY_IN_ORDER && thread::with(|this| this.stored.get()) {
-        thread::with(|this| this.stored.set(false));
+    if STORES_STAY_IN_ORDER && thread::with(|this| this.stored.get()) != NOTHING {
+        thread::with(|this| this.stored.set(NOTHING));
         fence(SeqCst);
+    }
+}
+
+/// Call before reading and then writing the element `at`, under a lock. Taking that was a fence,
+/// unless it is `leased`. A load cannot pass a store to the same place, so that needs none.
+#[inline(always)]
+pub fn before_update(at: *const u8, leased: bool) {
+    if STORES_STAY_IN_ORDER {
+        let stored = thread::with(|this| this.stored.replace(at.addr()));
+        if leased && stored != at.addr() && stored != NOTHING {
+            fence(SeqCst);
+        }
     }
 }

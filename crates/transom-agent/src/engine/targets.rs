@@ -209,12 +209,11 @@ impl Window {
             }
             Gate::SharedLate => lock.overtake(claim),
             Gate::OddPost | Gate::EvenPost => {
-                let closed = control.is_closed();
-                let posted = control.has_odd_posts(header.member) == (gate == Gate::OddPost);
-                if closed && !posted {
+                let posted = control.has_posted(header.member, gate == Gate::OddPost);
+                if posted == Some(false) {
                     shut_out.insert(header.origin);
                 }
-                return Ok(posted || closed);
+                return Ok(posted.is_some());
             }
         };
         if admitted {
@@ -263,7 +262,7 @@ fn serve(
         Some(Window { mapped: Some((exposure, _)), .. }) => {
             match exposure.apply(context.board, header, records, context.back.reserve(room))? {
                 Applied::Reply(len) => len,
-                Applied::Busy(rank) if context.board.loss(rank).is_some() => {
+                Applied::Busy(Some(rank)) if context.board.loss(rank).is_some() => {
                     let fault = Fault { rank, ..Fault::new(FaultCode::Lost, 0, 0) };
                     header.answer(context.back.reserve(room), 0, Some(fault))
                 }

@@ -3,14 +3,13 @@
 use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
-use spin::mutex::SpinMutexGuard;
 use transom_core::Rank;
 use transom_core::barrier::Ballot;
 use transom_core::wire::{Arrive, Tag};
-use transom_shm::{Meeting, WaitKind, WindowId};
+use transom_shm::{BriefGuard, BriefLock, Meeting, WaitKind, WindowId};
 
 use super::team::Team;
-use crate::runtime::{BriefLock, Wait};
+use crate::runtime::Wait;
 use crate::{ErrorKind, Result};
 
 /// The collective calls.
@@ -69,7 +68,7 @@ pub(crate) struct Progress {
 }
 
 /// Held for the length of a collective.
-pub(crate) type Turn<'a> = SpinMutexGuard<'a, Progress>;
+pub(crate) type Turn<'a> = BriefGuard<'a, Progress>;
 
 pub(crate) struct Barrier {
     pub meeting: Meeting,

@@ -125,6 +125,7 @@ impl Window {
             let description = Description {
                 number: runtime.serial(),
                 mapped: own.mapped.is_some().into(),
+                recalls: transom_shm::can_recall_leases().into(),
                 len: own.len,
                 unit: if dynamic { 1 } else { unit },
                 control: control.start.publish(),
@@ -142,6 +143,8 @@ impl Window {
             group: group.clone(),
             paired: Self::is_paired(group, &descriptions),
             hands_over: Self::can_hand_over(group),
+            leases: group.neighbours().len() == group.size()
+                && descriptions.iter().all(|description| description.recalls != 0),
             cut_short: false.into(),
             locked_all: false.into(),
             descriptions,
@@ -226,7 +229,7 @@ impl Window {
     /// As for [`Window::new`].
     unsafe fn expose(&self, own: &Own) -> Result<()> {
         let &Description { number, mapped, control, memory, .. } = self.own_description();
-        let serves = mapped == 0 || self.hands_over;
+        let serves = mapped == 0 || self.group.neighbours().len() > 1;
         if serves {
             let memory = match self.dynamic {
                 true => Memory::Attached(Default::default()),
@@ -249,7 +252,7 @@ impl Window {
             tag: Tag::BindWindow as u32,
             window: number,
             members: self.group.size() as u32,
-            mapped,
+            mapped: mapped.into(),
             control: control.place,
             memory: memory.place,
             len: own.len as u64,

@@ -29,10 +29,10 @@ impl Window {
     ) -> Result<()> {
         let Operation { code, op, scalar, data, result, len, .. } = operation;
         let at = |skip| Side { base: target.base.wrapping_add(offset), layout, skip };
-        if code == Code::Get {
-            order::before_load()
-        } else {
-            order::note_store()
+        match code {
+            Code::Get => order::before_load(),
+            Code::Put | Code::Accumulate => order::note_store(),
+            _ => {}
         }
         match code {
             // SAFETY: the caller's promise.
@@ -40,7 +40,8 @@ impl Window {
             // SAFETY: the caller's promise.
             Code::Get => unsafe { kernel::copy(result.side(0), at(0), len) },
             Code::CompareAndSwap => {
-                let _lock = self.accumulating(target)?;
+                let lock = self.accumulating(target)?;
+                order::before_update(at(0).base, lock.is_leased());
                 // SAFETY: the caller's promise; `data` is two values, and all sides are plain bytes.
                 unsafe {
                     let expected = slice::from_raw_parts(data.base.add(len), len);
@@ -54,10 +55,11 @@ impl Window {
                 && layout.parts().is_none()
                 && data.layout.parts().is_none() =>
             {
-                let _lock = self.accumulating(target)?;
+                let lock = self.accumulating(target)?;
                 // SAFETY: the caller's promise, and both sides are plain bytes.
                 unsafe {
                     if code.fetches() {
+                        order::before_update(at(0).base, lock.is_leased());
                         kernel::copy(result.side(0), at(0), len);
                     }
                     if code != Code::AtomicGet {
@@ -83,7 +85,9 @@ impl Window {
             // SAFETY: as for `apply`.
             unsafe {
                 if code.fetches() {
+                    order::before_load();
                     kernel::copy(result.side(skip), at, len);
+                    order::note_store();
                 }
                 kernel::reduce(op, scalar, at, data.side(skip), len);
             }
@@ -94,20 +98,21 @@ impl Window {
     #[inline(always)]
     fn accumulating<'a>(&self, target: &'a Target) -> Result<Accumulating<'a>> {
         let lock = target.control.as_ref().expect("a mapped target is on this node").accumulate();
-        lock.try_lock(self.runtime.rank).or_else(|_| self.contend(lock))
+        lock.try_lock(self.runtime.rank, self.leases).map_or_else(|| self.contend(lock), Ok)
     }
 
     #[cold]
     fn contend<'a>(&self, lock: &'a AccumulateLock) -> Result<Accumulating<'a>> {
         loop {
-            let holder = match lock.try_lock(self.runtime.rank) {
-                Ok(held) => return Ok(held),
-                Err(holder) => holder,
-            };
-            let moved = |_: &mut _| (lock.holder() != Some(holder)).then_some(());
-            self.runtime
-                .wait(self.waiting(WaitKind::Lock, &[holder]).napping(), moved)
-                .map_err(|error| self.fail(error))?;
+            if let Some(holder) = lock.holder() {
+                let moved = |_: &mut _| (lock.holder() != Some(holder)).then_some(());
+                self.runtime
+                    .wait(self.waiting(WaitKind::Lock, &[holder]).napping(), moved)
+                    .map_err(|error| self.fail(error))?;
+            }
+            if let Some(held) = lock.try_lock(self.runtime.rank, self.leases) {
+                return Ok(held);
+            }
         }
     }
 }

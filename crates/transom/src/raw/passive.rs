@@ -41,7 +41,7 @@ impl Window {
     ///
     /// A lock on another node is held from the first operation on, and known to be held after
     /// the first flush.
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self, rank: Rank, mode: LockMode, assert: Assert) -> Result<()> {
         let (target, state) = (self.target(rank)?, state_for(mode, assert));
         // The lock itself keeps this process's other threads out.
@@ -94,6 +94,8 @@ impl Window {
     #[inline(never)]
     fn queue_for(&self, rank: Rank, control: &Control, mode: LockMode) -> Result<()> {
         let (me, mut claim) = (self.runtime.rank, Claim::New);
+        // The attempt that failed may have ended a lease that others are waiting for.
+        self.board.notify(control.watchers());
         let terms = self.waiting(WaitKind::Lock, self.members()).for_peer(self.member(rank)[0]);
         let terms = terms.watching(control.watchers());
         let granted = |_: &mut _| control.lock().advance(mode, me, &mut claim).then_some(());
@@ -103,7 +105,7 @@ impl Window {
     }
 
     /// Completes this rank's operations on `rank`, and releases its lock.
-    #[inline]
+    #[inline(always)]
     pub fn unlock(&self, rank: Rank) -> Result<()> {
         let target = self.target(rank)?;
         let (state, plain) = (target.state(), self.is_plain(rank));
@@ -143,14 +145,12 @@ impl Window {
         drained
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_here(&self, rank: Rank, state: State) {
-        match (state.lock(), &self.targets[rank.index()].control) {
-            (Some((mode, _)), Some(control)) => {
-                control.unlock(mode, self.group.rank());
-                self.board.notify(control.watchers());
-            }
-            _ => order::flush(),
+        order::flush();
+        if let (Some((mode, _)), Some(control)) = (state.lock(), &self.targets[rank.index()].control) {
+            control.unlock(mode, self.group.rank(), self.leases);
+            self.board.notify(control.watchers());
         }
     }
 

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 use transom_core::wire::{Fault, FaultCode};
 use transom_core::{Path, Rank};
-use transom_shm::{Board, Control, Counters, Posted, WaitKind, WindowId, WindowNotice};
+use transom_shm::{Board, BriefLock, Control, Counters, Posted, WaitKind, WindowId, WindowNotice};
 
 use super::epochs::Epochs;
 use crate::endpoint::StreamId;
@@ -23,7 +23,9 @@ pub(super) struct Description {
     /// The owner's number for the window.
     pub number: u32,
     /// Not 0 if others can reach the memory, at `memory`.
-    pub mapped: u32,
+    pub mapped: u16,
+    /// Not 0 if the owner can recall a lock that another rank holds on lease.
+    pub recalls: u16,
     pub len: usize,
     pub unit: usize,
     pub control: Published,
@@ -91,7 +93,7 @@ pub struct Window {
     pub(super) dynamic: bool,
     /// Whether ranks rely on nobody reaching their parts between epochs.
     pub(super) lends_slices: bool,
-    pub(super) epochs: Mutex<Epochs>,
+    pub(super) epochs: BriefLock<Epochs>,
     /// Whether a call has failed for want of another rank since the last start.
     pub(super) cut_short: AtomicBool,
     /// Whether `epochs` is in a lock-all epoch.
@@ -100,8 +102,10 @@ pub struct Window {
     pub(super) paired: bool,
     /// Whether targets on this node scatter fine-grained puts themselves; see `remote`.
     pub(super) hands_over: bool,
+    /// Whether a thread may keep the window's locks on lease. No agent is asked to recall one.
+    pub(super) leases: bool,
     /// The origins of the exposure epoch, and whether one is open.
-    pub(super) exposed_to: Mutex<Vec<Rank>>,
+    pub(super) exposed_to: BriefLock<Vec<Rank>>,
     pub(super) exposed: AtomicBool,
     /// An unanswered question to a rank, on a stream of its own.
     pub(super) probe: Mutex<Option<(Rank, StreamId)>>,

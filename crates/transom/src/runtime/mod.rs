@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use std::os::fd::AsFd;
 use transom_core::{Loss, NodeId, Path, Rank};
 use transom_proto::{Session, Ticket};
-use transom_shm::{Board, Counters, Notices, WaitKind};
+use transom_shm::{Board, BriefLock, Counters, Notices, WaitKind};
 pub(crate) use wait::{STALL, Wait};
 
 use crate::endpoint::{Endpoint, StreamId};
@@ -23,10 +23,6 @@ use crate::{Error, Result};
 
 /// Called now and then by every wait.
 pub(crate) type IdleHook = Box<dyn Fn() + Send + Sync>;
-
-/// A lock that nobody blocks for while it is held. Its release is a plain store, which halves
-/// what it adds to a small operation.
-pub(crate) type BriefLock<T> = spin::mutex::SpinMutex<T, spin::Yield>;
 
 pub(crate) struct Runtime {
     pub rank: Rank,
