@@ -19,8 +19,7 @@ impl Counters {
     /// Counts one operation.
     #[inline(always)]
     pub fn count(&self, kind: Kind, path: Path, bytes: usize) {
-        let (table, cell) =
-            (thread::number(), Traffic::cell(kind, path, bytes));
+        let (table, cell) = (thread::number(), Traffic::cell(kind, path, bytes));
         if table >= NUMBERS {
             return self.count_shared(cell, bytes);
         }

@@ -131,6 +131,11 @@ impl Exposure {
         Self { control, memory, streams: FxHashMap::default(), plan_bytes: 0 }
     }
 
+    /// The part's control block.
+    pub fn control(&self) -> &Control {
+        &self.control
+    }
+
     /// About how much memory it keeps for origins.
     pub fn heap_bytes(&self) -> usize {
         self.streams.len() * size_of::<Stream>() + self.plan_bytes

@@ -63,7 +63,12 @@ impl Latch {
     #[cfg(not(loom))]
     pub const fn new() -> Self {
         let seats = [const { AtomicU64::new(0) }; SEATS];
-        Self { word: AtomicU64::new(0), streak: AtomicU64::new(0), leases: AtomicU64::new(0), seats }
+        Self {
+            word: AtomicU64::new(0),
+            streak: AtomicU64::new(0),
+            leases: AtomicU64::new(0),
+            seats,
+        }
     }
 
     #[inline(always)]

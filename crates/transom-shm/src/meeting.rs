@@ -28,12 +28,20 @@ struct Seat {
     /// By the barrier's parity: a rank can be one barrier ahead of those who read this.
     tags: [AtomicU64; 2],
     left: AtomicU64,
+    /// The processor on which the rank last arrived.
+    cpu: AtomicU64,
 }
 
 // SAFETY: every field is made of atomics.
 unsafe impl Atomics for Head {}
 // SAFETY: every field is made of atomics.
 unsafe impl Atomics for Seat {}
+
+#[inline]
+fn this_cpu() -> u64 {
+    // SAFETY: it takes no argument and changes nothing.
+    unsafe { libc::sched_getcpu() as u64 }
+}
 
 /// Where the ranks of one group on one node meet. Barriers are numbered from 1.
 #[derive(Clone, Debug)]
@@ -71,6 +79,7 @@ impl Meeting {
     pub fn arrive(&self, seat: usize, number: u64, tag: u64) {
         let seat = &self.seats[seat];
         seat.tags[number as usize % 2].store(tag, Relaxed);
+        seat.cpu.store(this_cpu(), Relaxed);
         seat.arrived.store(number, Release);
         fence(SeqCst);
     }
@@ -79,6 +88,12 @@ impl Meeting {
     #[inline]
     pub fn absent(&self, seat: usize, number: u64) -> Option<usize> {
         (seat..self.seats.len()).find(|&seat| self.seats[seat].arrived.load(Acquire) < number)
+    }
+
+    /// Whether any seat that has not entered barrier `number` was last on this processor.
+    pub fn lacks_one_from_here(&self, number: u64) -> bool {
+        let (here, absent) = (this_cpu(), |seat: &&Seat| seat.arrived.load(Relaxed) < number);
+        self.seats.iter().filter(absent).any(|seat| seat.cpu.load(Relaxed) == here)
     }
 
     /// The vote of a barrier that nobody is absent from, given the rank in each seat.

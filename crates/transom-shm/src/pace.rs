@@ -11,8 +11,12 @@ use std::time::{Duration, Instant};
 
 /// Polls before the first yield, when the core seems to be ours alone.
 const SPINS: u32 = 40;
+/// The same, on a core that is shared but that the event does not need.
+const SHARED_SPINS: u32 = 100;
 /// A yield that takes longer than this ran another thread.
 const SWITCHED: Duration = Duration::from_nanos(1200);
+/// The kernel runs no thread that is ahead of its share, so this many quick yields prove nothing.
+const QUICK: u32 = 8;
 /// A yield that takes longer than this ran a thread that does not yield back.
 const SLICE: Duration = Duration::from_micros(900);
 /// A few such yields happen now and then anywhere. This many in a row mean a rival, even with
@@ -27,8 +31,13 @@ const HOLD: Duration = Duration::from_micros(20);
 #[derive(Clone, Copy)]
 enum Core {
     Ours,
-    Shared,
-    Contested { until: Instant },
+    /// With how many yields in a row have returned at once since.
+    Shared {
+        quick: u32,
+    },
+    Contested {
+        until: Instant,
+    },
 }
 
 thread_local! {
@@ -43,6 +52,7 @@ pub struct Pace {
     patience: Duration,
     polls: u32,
     since: Option<Instant>,
+    returned: Option<Instant>,
 }
 
 /// What [`Pace::pause`] did.
@@ -60,7 +70,7 @@ impl Pace {
     /// A wait that stays awake for `patience` at most.
     #[inline]
     pub fn new(patience: Duration) -> Self {
-        Self { patience, polls: 0, since: None }
+        Self { patience, polls: 0, since: None, returned: None }
     }
 
     /// Starts afresh, after useful work.
@@ -73,10 +83,7 @@ impl Pace {
     /// lets run at once.
     pub fn hand_over(&mut self) {
         self.reset();
-        if matches!(CORE.get(), Core::Shared) && yield_and_learn(Instant::now()) < SWITCHED {
-            // The other thread has not had its turn yet, so this is no time to start spinning.
-            CORE.set(Core::Shared);
-        }
+        hand_over_core();
     }
 
     /// When it stopped spinning, if it has.
@@ -85,11 +92,29 @@ impl Pace {
         self.since
     }
 
+    /// When the last pause ended, if it was a yield.
+    #[inline]
+    pub fn returned(&self) -> Option<Instant> {
+        self.returned
+    }
+
     /// Passes a little time, after a poll that found nothing.
     #[inline]
     pub fn pause(&mut self) -> Paused {
-        self.polls += 1;
-        if self.polls <= SPINS && matches!(CORE.get(), Core::Ours) {
+        self.pause_unless_needed(|| true)
+    }
+
+    /// [`Pace::pause`], for a caller that can tell whether the event needs another thread to run
+    /// on this core. If not, a yield would only pass the core among those who wait for it too.
+    #[inline]
+    pub fn pause_unless_needed(&mut self, needed: impl FnOnce() -> bool) -> Paused {
+        (self.polls, self.returned) = (self.polls + 1, None);
+        let spins = match CORE.get() {
+            Core::Ours => self.polls <= SPINS,
+            Core::Shared { .. } => self.polls <= SHARED_SPINS && !needed(),
+            Core::Contested { .. } => false,
+        };
+        if spins {
             std::hint::spin_loop();
             return Paused::Spun;
         }
@@ -105,28 +130,47 @@ impl Pace {
         } else if contested {
             return Paused::Yielded;
         }
-        if yield_and_learn(now) < SWITCHED {
+        self.returned = Some(yield_and_learn(now));
+        if !core_is_shared() {
             self.polls = SPINS / 2;
         }
         Paused::Yielded
     }
 }
 
-/// Yields, notes what that shows about the core, and returns how long it took.
-fn yield_and_learn(now: Instant) -> Duration {
+/// Whether this thread has been taking turns on its core with others that wait.
+#[inline]
+pub fn core_is_shared() -> bool {
+    matches!(CORE.get(), Core::Shared { .. })
+}
+
+/// On such a core, lets the others run.
+pub fn hand_over_core() {
+    if core_is_shared() {
+        yield_and_learn(Instant::now());
+    }
+}
+
+/// Yields, notes what that shows about the core, and returns when it was back.
+fn yield_and_learn(now: Instant) -> Instant {
     std::thread::yield_now();
-    let away = now.elapsed();
-    let mut core = if away < SWITCHED { Core::Ours } else { Core::Shared };
+    let back = Instant::now();
+    let away = back - now;
+    let mut core = match CORE.get() {
+        _ if away >= SWITCHED => Core::Shared { quick: 0 },
+        Core::Shared { quick } if quick < QUICK => Core::Shared { quick: quick + 1 },
+        _ => Core::Ours,
+    };
     if away > SLICE {
         let earlier = LOST.get().filter(|&(_, last)| now < last + GAP);
         let lost = earlier.map_or(1, |(lost, _)| lost + 1);
         if lost >= STRIKES {
-            core = Core::Contested { until: now + away + WARY };
+            core = Core::Contested { until: back + WARY };
         }
-        LOST.set(Some((lost, now + away)));
+        LOST.set(Some((lost, back)));
     }
     CORE.set(core);
-    away
+    back
 }
 
 /// Asks the kernel to give this thread short time slices, so that when it wakes it preempts

@@ -133,6 +133,20 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// Its length in bytes.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.len
+    }
+
+    /// Fills `room` with the start of the message, or its start with the whole.
+    #[inline]
+    pub fn copy_into(self, room: &mut [u8]) {
+        let len = self.len.min(room.len());
+        // SAFETY: both hold `len` bytes, and whatever the producer does they are valid bytes.
+        unsafe { ptr::copy_nonoverlapping(self.words.as_ptr().cast(), room.as_mut_ptr(), len) };
+    }
+
     /// Replaces the contents of `buffer` with the message.
     #[inline]
     pub fn copy_to(self, buffer: &mut Vec<u8>) {

@@ -8,7 +8,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+/// The size of a huge page, where ordinary ones have 4 KiB.
+const HUGE: usize = 2 << 20;
+/// From Linux 6.1. The `libc` crate has it only for glibc.
+const MADV_COLLAPSE: libc::c_int = 25;
 
 /// Why a segment could not be made or mapped.
 #[derive(Debug, thiserror::Error)]
@@ -43,8 +48,8 @@ pub enum SegmentError {
     TooManyRanks(usize),
 }
 
-fn refused(action: &'static str, bytes: usize) -> impl Fn(rustix::io::Errno) -> SegmentError {
-    move |errno| SegmentError::Os { action, bytes, source: errno.into() }
+fn refused<E: Into<io::Error>>(action: &'static str, bytes: usize) -> impl Fn(E) -> SegmentError {
+    move |error| SegmentError::Os { action, bytes, source: error.into() }
 }
 
 /// A mapping of a whole sealed file. Other processes and devices may write it at any time.
@@ -52,6 +57,8 @@ fn refused(action: &'static str, bytes: usize) -> impl Fn(rustix::io::Errno) -> 
 pub struct Segment {
     base: NonNull<u8>,
     len: usize,
+    /// The addresses that it lies in.
+    reservation: (*mut u8, usize),
 }
 
 // SAFETY: a segment hands out raw pointers and copies only, and any thread may unmap it.
@@ -78,24 +85,40 @@ impl Segment {
             return Err(SegmentError::Unsealed);
         }
         let len = fs::fstat(fd).map_err(refused("measure", 0))?.st_size as usize;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // A huge page maps as one only at an address like its offset, so reserve room to choose.
+        let reserved = len.saturating_add(if len >= HUGE { HUGE } else { 0 });
+        let (none, private) = (ProtFlags::empty(), MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: the kernel picks the address, so no existing mapping is replaced.
-        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, fd, 0) }
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), reserved, none, private) };
+        let start = start.map_err(refused("map", len))?.cast::<u8>();
+        let base = start.wrapping_add(start.align_offset(HUGE).min(reserved - len));
+        let base = NonNull::new(base).expect("the kernel never picks address 0");
+        let segment = Self { base, len, reservation: (start, reserved) };
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: this replaces only part of the reservation.
+        unsafe { mm::mmap(base.as_ptr().cast(), len, access, flags, fd, 0) }
             .map_err(refused("map", len))?;
-        let base = NonNull::new(base.cast()).expect("the kernel never picks address 0");
-        Ok(Self { base, len })
+        Ok(segment)
     }
 
     /// Allocates the pages of `len` bytes from the page boundary `offset`, on this thread's
     /// memory node and in its cgroup, as huge pages where the host allows them.
     pub fn populate(&self, offset: usize, len: usize) -> Result<(), SegmentError> {
-        let refused = refused("allocate", self.len);
-        let start = self.range(offset, len).ok_or(refused(rustix::io::Errno::INVAL))?;
-        // SAFETY: the range is in this mapping, and neither advice changes its contents.
-        let advise = |advice| unsafe { mm::madvise(start.cast(), len, advice) };
-        // Refused by kernels built without huge pages, where small ones do the same job.
-        let _ = advise(Advice::LinuxHugepage);
-        advise(Advice::LinuxPopulateWrite).map_err(refused)
+        let refused = refused::<io::Error>("allocate", self.len);
+        let start = self.range(offset, len).ok_or(refused(io::ErrorKind::InvalidInput.into()))?;
+        let advise = |at: usize, len: usize, advice: libc::c_int| {
+            // SAFETY: the range is in this mapping, and neither advice changes its contents.
+            let failed = unsafe { libc::madvise(start.wrapping_add(at).cast(), len, advice) } != 0;
+            if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+        };
+        // Shared memory seldom gets huge pages unasked. The kernel makes one out of a single small
+        // one, sooner than it makes the other 511. If it will not, small ones do the same job.
+        let _ = (0..len / HUGE).try_for_each(|page| {
+            advise(page * HUGE, 1, libc::MADV_POPULATE_WRITE)?;
+            advise(page * HUGE, HUGE, MADV_COLLAPSE)
+        });
+        advise(0, len, libc::MADV_POPULATE_WRITE).map_err(refused)
     }
 
     /// The first byte, page aligned.
@@ -139,6 +162,6 @@ impl Drop for Segment {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `map` made, and every borrow of it has ended.
         // Unmapping a whole mapping cannot fail.
-        let _ = unsafe { mm::munmap(self.as_ptr().cast(), self.len) };
+        let _ = unsafe { mm::munmap(self.reservation.0.cast(), self.reservation.1) };
     }
 }

@@ -2,20 +2,48 @@
 
 use std::time::Duration;
 
-use transom_core::wire::{MAX_MESSAGE, Malformed};
-use transom_shm::{Board, Consumer, Outbox};
+use transom_core::wire::{self, Header, MAX_MESSAGE, Malformed};
+use transom_shm::{Board, Consumer, Entry, Outbox};
+
+use super::link::Outgoing;
 
 /// How long a rank gets to find a batch by itself, before its service thread is woken.
 const GRACE: Duration = Duration::from_micros(4);
 
-/// Copies the next message of `ring`, if any, into `buffer`, where the rank cannot change it.
-fn receive(ring: &mut Consumer, buffer: &mut Vec<u8>) -> Result<bool, Malformed> {
-    let Some(entry) = ring.peek()? else { return Ok(false) };
-    entry.copy_to(buffer);
-    if buffer.is_empty() || buffer.len() > MAX_MESSAGE || !buffer.len().is_multiple_of(8) {
-        return Err(Malformed("a message of an impossible length"));
+/// A message in a rank's ring, which the rank can still change, and a private copy of its start.
+pub(super) struct Message<'a> {
+    entry: Entry<'a>,
+    /// Zeroes past the message's end.
+    pub header: Header,
+}
+
+impl<'a> Message<'a> {
+    fn next(ring: &'a mut Consumer) -> Result<Option<Self>, Malformed> {
+        let Some(entry) = ring.peek()? else { return Ok(None) };
+        if !(1..=MAX_MESSAGE).contains(&entry.size()) || !entry.size().is_multiple_of(8) {
+            return Err(Malformed("a message of an impossible length"));
+        }
+        let mut header = Header::default();
+        entry.copy_into(bytemuck::bytes_of_mut(&mut header));
+        Ok(Some(Self { entry, header }))
     }
-    Ok(true)
+
+    /// Queues a batch or a reply, under the header that has been checked. The node that receives
+    /// it checks the rest.
+    pub fn pass_on(&self, link: &mut Outgoing) -> Result<(), Malformed> {
+        if self.entry.size() < size_of::<Header>() {
+            return Err(Malformed("a truncated message"));
+        }
+        let mut room = link.reserve(self.entry.size());
+        self.entry.copy_into(room);
+        wire::put(&mut room, &self.header);
+        link.commit(self.entry.size(), Duration::ZERO);
+        Ok(())
+    }
+
+    pub fn copy_to(&self, buffer: &mut Vec<u8>) {
+        self.entry.copy_to(buffer);
+    }
 }
 
 /// One rank on this node.
@@ -26,8 +54,6 @@ pub(super) struct Client {
     /// Batches for memory that only the rank can reach, and its answers to them.
     inbox: Outbox,
     answers: Consumer,
-    /// The copy of a request that cannot be carried out yet.
-    pub held: Option<Vec<u8>>,
     /// Whether its rings have changed since its bell was last rung.
     news: bool,
     /// When to see whether the inbox is being served.
@@ -39,12 +65,12 @@ impl Client {
         let (requests, replies) = board.answer(party, board.agent());
         let (inbox, answers) = board.call(board.agent(), party);
         let (replies, inbox) = (Outbox::new(replies), Outbox::new(inbox));
-        Self { party, requests, replies, inbox, answers, held: None, news: false, check_at: None }
+        Self { party, requests, replies, inbox, answers, news: false, check_at: None }
     }
 
-    /// Copies the next request, unless the rank has replies to read first.
-    pub fn request(&mut self, buffer: &mut Vec<u8>) -> Result<bool, Malformed> {
-        Ok(self.replies.backlog() == 0 && receive(&mut self.requests, buffer)?)
+    /// The next request, unless the rank has replies to read first.
+    pub fn request(&mut self) -> Result<Option<Message<'_>>, Malformed> {
+        if self.replies.backlog() == 0 { Message::next(&mut self.requests) } else { Ok(None) }
     }
 
     /// Takes that request out of the ring, which tells the rank that it has been carried out.
@@ -53,14 +79,14 @@ impl Client {
         self.news = true;
     }
 
-    /// Takes the next answer to a forwarded batch.
-    pub fn answer(&mut self, buffer: &mut Vec<u8>) -> Result<bool, Malformed> {
-        let found = receive(&mut self.answers, buffer)?;
-        if found {
-            self.answers.pop();
-            self.news = true;
-        }
-        Ok(found)
+    /// The next answer to a forwarded batch.
+    pub fn answer(&mut self) -> Result<Option<Message<'_>>, Malformed> {
+        Message::next(&mut self.answers)
+    }
+
+    pub fn finish_answer(&mut self) {
+        self.answers.pop();
+        self.news = true;
     }
 
     pub fn reply(&mut self, message: &[u8]) {

@@ -12,6 +12,7 @@ mod node;
 mod rails;
 mod router;
 mod segments;
+mod sleep;
 mod stats;
 mod targets;
 mod thread;

@@ -9,7 +9,7 @@ use transom_fabric::Direction;
 use transom_shm::{Board, Meeting};
 
 use super::Report;
-use super::client::Client;
+use super::client::{Client, Message};
 use super::groups::Groups;
 use super::link::Links;
 use super::segments::Segments;
@@ -20,10 +20,23 @@ use super::transfers::Waiter;
 /// The most messages taken from one ring in one step, so that no rank shuts out the others.
 const TURN: usize = 32;
 
+/// Where the job's ranks are.
+struct Places {
+    here: NodeId,
+    nodes: Vec<NodeId>,
+}
+
+impl Places {
+    /// The node of a rank, which must be another node.
+    fn peer_of(&self, rank: Rank) -> Result<NodeId, Malformed> {
+        let node = self.nodes.get(rank.index()).filter(|&&node| node != self.here);
+        node.copied().ok_or(Malformed("a rank that is not on another node"))
+    }
+}
+
 pub(super) struct Router {
     pub node: NodeId,
-    /// The node of each rank.
-    nodes: Vec<NodeId>,
+    places: Places,
     board: Board,
     /// By party; `None` once lost.
     clients: Vec<Option<Client>>,
@@ -52,7 +65,7 @@ impl Router {
         Self {
             node,
             overdraft: (1 << 30) + 4 * locals * nodes.len() * wire::credit(nodes.len()),
-            nodes,
+            places: Places { here: node, nodes },
             clients: (0..locals).map(|party| Some(Client::new(&board, party))).collect(),
             board,
             targets: Targets::default(),
@@ -84,12 +97,6 @@ impl Router {
         (0..self.clients.len()).for_each(|party| self.expel(party, cause));
     }
 
-    /// The node of a rank, which must be another node.
-    fn peer_of(&self, rank: Rank) -> Result<NodeId, Malformed> {
-        let node = self.nodes.get(rank.index()).filter(|&&node| node != self.node);
-        node.copied().ok_or(Malformed("a rank that is not on another node"))
-    }
-
     pub fn hear_clients(&mut self) -> bool {
         let (mut message, mut worked) = (std::mem::take(&mut self.message), false);
         for party in 0..self.clients.len() {
@@ -102,68 +109,62 @@ impl Router {
         worked
     }
 
-    fn hear_client(&mut self, party: usize, message: &mut Vec<u8>) -> Result<bool, Malformed> {
-        let mut worked = false;
-        for _ in 0..TURN {
-            let Some(client) = &mut self.clients[party] else { break };
-            if client.answer(message)? {
-                self.pass_answer(party, message)?;
-            } else {
-                if let Some(held) = client.held.take() {
-                    *message = held;
-                } else if !client.request(message)? {
-                    break;
-                }
-                if !self.obey(party, message)? {
-                    self.clients[party]
-                        .iter_mut()
-                        .for_each(|c| c.held = Some(std::mem::take(message)));
-                    break;
-                }
-                self.clients[party].iter_mut().for_each(Client::finish_request);
-            }
-            worked = true;
+    fn hear_client(&mut self, party: usize, copy: &mut Vec<u8>) -> Result<bool, Malformed> {
+        let mut heard = 0;
+        while heard < TURN && (self.pass_answer(party)? || self.hear_request(party, copy)?) {
+            heard += 1;
         }
-        Ok(worked)
+        Ok(heard > 0)
     }
 
-    /// Sends an owner's reply back to the origin.
-    fn pass_answer(&mut self, party: usize, message: &[u8]) -> Result<(), Malformed> {
-        let header: Header = wire::take(&mut &*message)?;
+    /// Sends an owner's next reply back to the origin, and returns whether there was one.
+    fn pass_answer(&mut self, party: usize) -> Result<bool, Malformed> {
+        let Some(client) = &mut self.clients[party] else { return Ok(false) };
+        let Some(reply @ Message { header, .. }) = client.answer()? else { return Ok(false) };
         if header.tag != Tag::Reply as u8 || header.target != self.board.ranks()[party] {
             return Err(Malformed("an answer that is not its own reply"));
         }
-        let Some(link) = self.links.to(self.peer_of(header.origin)?) else { return Ok(()) };
-        if link.outgoing.len() > self.overdraft {
-            return Err(Malformed("more replies than were asked for"));
+        if let Some(link) = self.links.to(self.places.peer_of(header.origin)?) {
+            if link.outgoing.len() > self.overdraft {
+                return Err(Malformed("more replies than were asked for"));
+            }
+            reply.pass_on(&mut link.outgoing)?;
         }
-        link.outgoing.push(message);
-        Ok(())
+        client.finish_answer();
+        Ok(true)
     }
 
-    /// Carries out a rank's request, or returns `false` if it must wait. A request for a link
-    /// that has failed is dropped: the rank learns of the loss from the board.
+    /// Carries out a rank's next request, or returns `false` if there is none or it must wait.
+    /// A request for a link that has failed is dropped: the rank learns of the loss from the board.
+    fn hear_request(&mut self, party: usize, copy: &mut Vec<u8>) -> Result<bool, Malformed> {
+        let Some(client) = &mut self.clients[party] else { return Ok(false) };
+        let Some(request @ Message { header, .. }) = client.request()? else { return Ok(false) };
+        if header.tag != Tag::Batch as u8 {
+            request.copy_to(copy);
+            if !self.obey(party, copy)? {
+                return Ok(false);
+            }
+        } else if header.origin != self.board.ranks()[party] {
+            return Err(Malformed("a batch in another rank's name"));
+        } else if let Some(link) = self.links.to(self.places.peer_of(header.target)?) {
+            let behind = header.flags & Header::AFTER_TRANSFERS != 0
+                && link.transfers.waiters().any(|waiter| waiter == (party, header.stream));
+            if behind || link.outgoing.is_congested() {
+                return Ok(false);
+            }
+            request.pass_on(&mut link.outgoing)?;
+        }
+        self.clients[party].iter_mut().for_each(Client::finish_request);
+        Ok(true)
+    }
+
+    /// Carries out a request that is for the agent itself, or returns `false` if it must wait.
     fn obey(&mut self, party: usize, message: &[u8]) -> Result<bool, Malformed> {
         let (rank, mut rest) = (self.board.ranks()[party], message);
         match Tag::of(message)? {
-            Tag::Batch => {
-                let header: Header = wire::take(&mut rest)?;
-                if header.origin != rank {
-                    return Err(Malformed("a batch in another rank's name"));
-                }
-                let Some(link) = self.links.to(self.peer_of(header.target)?) else {
-                    return Ok(true);
-                };
-                let behind = header.flags & Header::AFTER_TRANSFERS != 0
-                    && link.transfers.waiters().any(|waiter| waiter == (party, header.stream));
-                if behind || link.outgoing.is_congested() {
-                    return Ok(false);
-                }
-                link.outgoing.push(message);
-            }
             tag @ (Tag::Write | Tag::Read) => {
                 let command: TransferCommand = wire::take(&mut rest)?;
-                let peer = self.peer_of(command.target)?;
+                let peer = self.places.peer_of(command.target)?;
                 let Some(link) = self.links.to(peer) else {
                     self.abandon([(party, command.stream)]);
                     return Ok(true);
@@ -234,7 +235,7 @@ impl Router {
             Tag::Reply => (target, origin),
             _ => return Err(Malformed("a message that only a rank sends")),
         };
-        let party = self.board.party(to).filter(|_| self.peer_of(from) == Ok(peer));
+        let party = self.board.party(to).filter(|_| self.places.peer_of(from) == Ok(peer));
         let owner = self.clients[party.ok_or(Malformed("a misaddressed message"))?].as_mut();
         let Some(link) = self.links.to(peer) else { return Ok(()) };
         let backlog = owner.as_ref().map_or(0, |client| client.backlog());
@@ -263,7 +264,7 @@ impl Router {
     pub fn retry_parked(&mut self, now: Duration) -> bool {
         let mut worked = false;
         for key @ (target, _, origin) in self.targets.parked() {
-            let (board, peer) = (&self.board, self.nodes[origin.index()]);
+            let (board, peer) = (&self.board, self.places.nodes[origin.index()]);
             let owner = board.party(target).and_then(|party| self.clients[party].as_mut());
             let back = self.links.to(peer).map(|link| &mut link.outgoing);
             match self.targets.retry(key, back.map(|back| Context { board, owner, back, now })) {

@@ -1,20 +1,19 @@
 //! Runs a [`Node`] on a thread of its own.
 
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use transom_core::{Keys, NodeId, Rank, SegmentId};
 use transom_fabric::FabricError;
 use transom_shm::{Board, Pace, Paused, Segment};
 
+use super::sleep::Sleep;
 use super::{Command, Node, Plan, Report, Segments, Stats};
 use crate::quota::Charge;
 
@@ -39,14 +38,7 @@ impl Engine {
         let near = fabrics.first().map(|fabric| fabric.local_cpus()).unwrap_or_default();
         let fabrics = super::rails::spread(fabrics, &routes)?;
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let sleep = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        // Each write to an eventfd is an edge, so neither is ever read.
-        for fd in [wake.as_fd(), bell.as_fd()] {
-            epoll::add(&sleep, fd, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
-        }
-        for fd in fabrics.iter().filter_map(|fabric| fabric.wake_fd()) {
-            epoll::add(&sleep, fd, EventData::new_u64(0), EventFlags::IN)?;
-        }
+        let sleep = Sleep::new([wake.as_fd(), bell.as_fd()], &fabrics)?;
         let node =
             Node::new(node, nodes, board.clone(), fabrics, routes).map_err(io::Error::other)?;
         let (segments, (commands, inbox)) = (node.segments().clone(), mpsc::channel());
@@ -125,7 +117,7 @@ fn run(
     mut heap: Charge,
     board: &Board,
     commands: &Receiver<Option<Command>>,
-    sleep: &OwnedFd,
+    sleep: &Sleep,
     report: impl Fn(Report),
 ) {
     let (started, mut pace) = (Instant::now(), Pace::new(PATIENCE));
@@ -144,10 +136,9 @@ fn run(
         } else if worked {
             pace.reset();
         } else if pace.pause() == Paused::Tired {
-            let limit = node.arm(started.elapsed()).and_then(|limit| limit.try_into().ok());
+            let limit = node.arm(started.elapsed());
             node.reports().for_each(&report);
-            // An interruption only means one more look.
-            let _ = epoll::wait(sleep, &mut [MaybeUninit::uninit(); 8], limit.as_ref());
+            sleep.until_woken(limit);
             board.bell(board.agent()).disarm();
         }
     }

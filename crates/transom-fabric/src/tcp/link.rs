@@ -15,7 +15,7 @@ use super::{DEPTH, LIMITS, outcome};
 use crate::exposed::{Exposed, Held};
 use crate::{Direction, Event, FabricError, Transfer};
 
-/// How far a receive looks past the current frame. Payload caught there costs one more copy.
+/// How far a receive into place looks past its frame. Payload caught there costs one more copy.
 const LOOKAHEAD: usize = 16 << 10;
 
 #[derive(Default)]
@@ -90,10 +90,7 @@ impl Link {
                 let got = unsafe { scatter(socket, to, left, &mut buffer[..LOOKAHEAD]) };
                 (left, got)
             }
-            _ => {
-                let buffered = buffer.len().min(left + LOOKAHEAD);
-                (0, Read::read(&mut &*socket, &mut buffer[..buffered]))
-            }
+            _ => (0, Read::read(&mut &*socket, buffer)),
         };
         let Some(got) = outcome(got)? else { return Ok(false) };
         self.advance(got.min(direct));

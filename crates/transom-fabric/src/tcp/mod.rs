@@ -37,6 +37,10 @@ const FEW_LINKS: usize = 2;
 /// How many polls in a row may skip epoll, and so the door.
 const DIRECT_POLLS: u32 = 1024;
 
+/// After this many of those, epoll forgets the links. Telling it of each packet adds a tenth to
+/// the cost of sending one.
+const WATCHED_POLLS: u32 = 64;
+
 pub(crate) fn discover(settings: &Settings) -> Result<Vec<Rail>, FabricError> {
     let address = settings.address;
     let refuse = |why: &dyn std::fmt::Display| {
@@ -74,6 +78,8 @@ pub(crate) struct Tcp {
     buffer: Box<[u8]>,
     /// How many more polls may skip epoll.
     direct_polls: u32,
+    /// Whether epoll knows every link.
+    watching: bool,
 }
 
 impl Tcp {
@@ -90,6 +96,7 @@ impl Tcp {
             visits: Vec::new(),
             buffer: vec![0; 256 << 10].into(),
             direct_polls: 0,
+            watching: true,
         })
     }
 
@@ -100,6 +107,15 @@ impl Tcp {
             self.listed.push(id);
         }
         Some(peer)
+    }
+
+    fn watch_links(&mut self, on: bool) {
+        if mem::replace(&mut self.watching, on) != on {
+            for (&id, peer) in &mut self.peers {
+                peer.watch(self.epoll.as_fd(), on);
+                self.listed.extend(peer.failure.is_some().then_some(id));
+            }
+        }
     }
 
     /// Serves the door if epoll says so, and plans a visit to each link that it names.
@@ -204,7 +220,7 @@ impl Fabric for Tcp {
     }
 
     fn send(&mut self, peer: NodeId, bytes: &[u8]) -> usize {
-        self.list(peer).map_or(0, |peer| peer.link.outbox.stream(bytes))
+        self.list(peer).map_or(0, |peer| peer.stream(bytes))
     }
 
     fn post(&mut self, peer: NodeId, transfer: &Transfer) -> bool {
@@ -232,9 +248,14 @@ impl Fabric for Tcp {
             self.visits.extend(self.peers.keys().map(|&id| (id, true)));
             let worked = self.visit(events);
             self.direct_polls = self.direct_polls.saturating_sub(1);
+            if self.direct_polls == DIRECT_POLLS - WATCHED_POLLS {
+                self.watch_links(false);
+            }
             if worked || self.direct_polls > 0 {
                 return worked;
             }
+        } else {
+            self.watch_links(true);
         }
         self.direct_polls = DIRECT_POLLS;
         self.ask_epoll() | self.visit(events)
@@ -244,6 +265,7 @@ impl Fabric for Tcp {
         // The door may be what ends the sleep.
         self.direct_polls = 0;
         self.flush();
+        self.watch_links(true);
         self.listed.is_empty()
     }
 

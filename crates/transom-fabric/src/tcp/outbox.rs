@@ -1,7 +1,7 @@
 //! Bytes that wait for a socket. Payloads stay in their segments until the kernel takes them.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 use std::mem::{self, MaybeUninit};
 use std::net::TcpStream;
 use std::os::fd::AsRawFd;
@@ -17,6 +17,9 @@ use crate::{FabricError, Region, Transfer};
 
 /// The most stream bytes that one link holds beyond the kernel's buffer.
 const STREAM_ROOM: usize = 512 << 10;
+
+/// From this length, copying stream bytes costs more than a system call of their own.
+const LONG: usize = 8 << 10;
 
 /// The most pieces that Linux takes in one call.
 const GATHER: usize = libc::UIO_MAXIOV as usize;
@@ -75,12 +78,23 @@ impl Outbox {
         self.refused &= self.room() == 0;
     }
 
-    pub fn stream(&mut self, bytes: &[u8]) -> usize {
+    pub fn stream(&mut self, bytes: &[u8], socket: Option<&TcpStream>) -> usize {
         let len = bytes.len().min(self.room());
         self.refused |= len < bytes.len();
-        if len > 0 {
-            self.header(Frame::Stream, len, RemoteAddr::default());
-            self.copy(&bytes[..len]);
+        if len == 0 {
+            return 0;
+        }
+        let header = Header { frame: Frame::Stream, len, at: RemoteAddr::default() }.encode();
+        let parts = [&header[..], &bytes[..len]];
+        let send = |socket| {
+            let (parts, mut none) = (parts.map(IoSlice::new), Default::default());
+            // The next drain meets any error again.
+            net::sendmsg(socket, &parts, &mut none, SendFlags::NOSIGNAL).unwrap_or(0)
+        };
+        let mut sent = socket.filter(|_| len >= LONG && self.is_empty()).map_or(0, send);
+        for part in parts {
+            part.get(sent..).filter(|rest| !rest.is_empty()).inspect(|rest| self.copy(rest));
+            sent = sent.saturating_sub(part.len());
         }
         len
     }

@@ -37,8 +37,8 @@ pub(super) struct Peer {
     id: NodeId,
     stage: Stage,
     pub link: Link,
-    /// Whether epoll also reports room to write.
-    wants_room: bool,
+    /// What epoll reports of a link that is up. With nothing, it does not know the socket.
+    watched: EventFlags,
     /// Whether the fabric's list of links to visit has this one.
     pub listed: bool,
     /// A failure met outside a poll, for the next one to report.
@@ -48,7 +48,7 @@ pub(super) struct Peer {
 impl Peer {
     pub fn new(id: NodeId, offer: Offer) -> Self {
         let (stage, link) = (Stage::Offered(offer), Link::default());
-        Self { id, stage, link, wants_room: false, listed: false, failure: None }
+        Self { id, stage, link, watched: EventFlags::IN, listed: false, failure: None }
     }
 
     pub fn is_up(&self) -> bool {
@@ -142,20 +142,33 @@ impl Peer {
     /// Sends what the socket will take, and returns whether it took anything.
     pub fn transmit(&mut self, epoll: BorrowedFd<'_>, exposed: &Exposed) -> bool {
         let (Stage::Up(socket), None) = (&self.stage, &self.failure) else { return false };
-        let key = self.key();
-        let moved = self.link.outbox.drain(socket, exposed).and_then(|moved| {
-            if self.wants_room == self.link.outbox.is_empty() {
-                self.wants_room = !self.wants_room;
-                let room = if self.wants_room { EventFlags::OUT } else { EventFlags::empty() };
-                epoll::modify(epoll, socket, key, EventFlags::IN | room)
-                    .map_err(cannot("watch a socket"))?;
-            }
-            Ok(moved)
-        });
+        let moved = self.link.outbox.drain(socket, exposed);
+        self.watch(epoll, !self.watched.is_empty());
         moved.unwrap_or_else(|error| {
             self.failure = Some(error);
             true
         })
+    }
+
+    /// Takes what it has room for of the stream. A long piece goes straight to the socket.
+    pub fn stream(&mut self, bytes: &[u8]) -> usize {
+        let socket = if let Stage::Up(socket) = &self.stage { Some(socket) } else { None };
+        self.link.outbox.stream(bytes, socket)
+    }
+
+    /// Has epoll report the link, if it is up, or forget it.
+    pub fn watch(&mut self, epoll: BorrowedFd<'_>, on: bool) {
+        let Stage::Up(socket) = &self.stage else { return };
+        let mut wanted = EventFlags::empty();
+        wanted.set(EventFlags::IN, on);
+        wanted.set(EventFlags::OUT, on && !self.link.outbox.is_empty());
+        let changed = match std::mem::replace(&mut self.watched, wanted) {
+            watched if watched == wanted => Ok(()),
+            _ if !on => epoll::delete(epoll, socket),
+            watched if watched.is_empty() => epoll::add(epoll, socket, self.key(), wanted),
+            _ => epoll::modify(epoll, socket, self.key(), wanted),
+        };
+        self.failure = self.failure.take().or(changed.map_err(cannot("watch a socket")).err());
     }
 
     /// Whether the next poll has something to report.

@@ -10,13 +10,15 @@ pub(super) struct Channel {
     pub max_message: usize,
     /// How many replies are due. With none, the rings need no polling.
     pub awaited: usize,
+    /// How many of those must come before nobody is kept waiting.
+    pub urgent: usize,
 }
 
 impl Channel {
     pub fn open(board: &Board, caller: usize, party: usize) -> Self {
         let (requests, replies) = board.call(caller, party);
         let (requests, max_message) = (Outbox::new(requests), board.max_message(party));
-        Self { party, requests, replies, max_message, awaited: 0 }
+        Self { party, requests, replies, max_message, awaited: 0, urgent: 0 }
     }
 
     /// Sends a request of `len` bytes that gets one reply.

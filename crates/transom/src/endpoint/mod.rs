@@ -6,6 +6,7 @@
 mod channel;
 mod entry;
 mod inbox;
+mod mailbox;
 mod outbound;
 mod stream;
 
@@ -23,7 +24,7 @@ pub(crate) struct Endpoint {
     pub inbox: Inbox,
     /// Tasks to wake at the next event.
     pub wakers: Vec<Waker>,
-    /// Set by threads that poll while they wait, so that the service thread can stand down.
+    /// Whether a thread is in a wait, which polls, so that the service thread can stand down.
     pub attended: bool,
     /// How many losses the tasks have been woken for.
     pub losses_told: u32,

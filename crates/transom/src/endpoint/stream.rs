@@ -189,6 +189,11 @@ impl Stream {
         }
     }
 
+    /// A ticket for the batches up to the last that carried a gate.
+    pub fn admission_ticket(&self) -> Ticket {
+        Ticket { batches: self.gated, transfers: 0, ..self.ticket(0) }
+    }
+
     /// A ticket for everything that still uses the caller's buffers.
     pub fn local_ticket(&self) -> Ticket {
         let holds = |transfer: &Transfer| transfer.staged.is_none() || transfer.landing.is_some();

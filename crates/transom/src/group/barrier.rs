@@ -143,6 +143,7 @@ impl Barrier {
         )
         .in_window((is(Call::Fence) || is(Call::FreeWindow)).then_some(window))
         .at_barrier(team.id, number)
+        .among((!self.spans_nodes).then_some(&self.meeting))
         .watching(self.meeting.watchers());
         let vote = vote().map_or_else(|| team.runtime.wait(terms, |_| vote()), Ok);
         turn.abandoned = vote.is_err();

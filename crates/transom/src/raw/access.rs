@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Acquire;
 use transom_core::wire::{Code, Record};
 use transom_core::{Kind, Op, Path, Rank, Scalar};
 
+use super::epochs::State;
 use super::remote::is_fine;
 use super::window::{Target, Window};
 use super::{Local, Remote, Ticket};
@@ -232,14 +233,22 @@ impl Window {
             return Ok(Ticket::DONE);
         }
         let plain = at.layout.parts().is_none() && operation.data.layout.parts().is_none();
-        if plain && !operation.code.fetches() && (1..=SHORT).contains(&operation.len) {
-            let Operation { kind, code, op, scalar, data, len, .. } = operation;
+        let short = (1..=SHORT).contains(&operation.len) && operation.len == at.layout.size();
+        if plain && short && !operation.code.fetches() {
+            let Operation { code, op, scalar, data, len, .. } = operation;
             let record = Record { op: op as u8, scalar: scalar as u8, ..Record::new(code, 0, len) };
+            let [head, _]: [u64; 2] = bytemuck::cast(record);
             // SAFETY: the data is `len` plain bytes, for which the caller vouches.
             let payload = unsafe { std::slice::from_raw_parts(data.base, len) };
-            let at = (at.rank, at.displacement, at.layout.size());
-            if let Some(ticket) = self.join_batch(kind, code, record, payload, at) {
-                return Ok(ticket);
+            if let Some((batches, transfers)) =
+                self.join_batch(head, payload, at.rank, at.displacement)
+            {
+                return Ok(Ticket {
+                    target: Some(at.rank),
+                    fetch: 0,
+                    batches: batches.get(),
+                    transfers,
+                });
             }
         }
         // Copies made here keep the originals in registers on the path above.
@@ -258,7 +267,13 @@ impl Window {
             None if self.dynamic || at.layout.size() == 0 => at.displacement,
             None => return Err(self.out_of_range(target, at)),
         };
-        self.open(at.rank)?;
+        if target.state() < State::Active {
+            // SAFETY: the caller's promise.
+            if let Some(ticket) = unsafe { self.put_early(operation, at, offset) } {
+                return Ok(ticket);
+            }
+            self.open(at.rank)?;
+        }
         if operation.len == 0 {
             return Ok(Ticket::DONE);
         }

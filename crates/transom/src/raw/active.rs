@@ -1,7 +1,7 @@
 //! Active-target synchronisation: fence, and post, start, complete and wait.
 //!
 //! A post sends nothing. It flips a bit at the target, which an origin on the node reads, and for
-//! which a batch from another node waits there. So an epoch costs one message.
+//! which a batch waits there if it is from another node or [early](super::early). So an epoch costs one message.
 //!
 //! A fence waits for its operations' replies and then runs a barrier. Between just two nodes over
 //! TCP it does not wait for the replies to puts: everything is applied in the order sent, and the
@@ -9,9 +9,9 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use transom_core::wire::{Code, Gate};
+use transom_core::wire::Code;
 use transom_core::{Path, Rank};
-use transom_shm::WaitKind;
+use transom_shm::{Control, WaitKind};
 
 use super::epochs::{Access, Epochs, State, all};
 use super::window::{Description, Window};
@@ -119,6 +119,7 @@ impl Window {
         exposed_to.dedup();
         exposed_to.iter().for_each(|&origin| control.post(origin));
         self.board.notify(control.watchers());
+        self.runtime.endpoint.lock().inbox.unpark();
         Ok(())
     }
 
@@ -140,27 +141,36 @@ impl Window {
 
     /// Opens an invited target, once it has posted if it is on this node.
     pub(super) fn accept_post(&self, rank: Rank) -> Result<()> {
+        let target = &self.targets[rank.index()];
+        match &target.control {
+            None => self.set_gate(rank, target.take_post()),
+            // Operations made here must not leave the early puts behind.
+            Some(_) if target.state() == State::Early && !target.base.is_null() => {
+                self.drain(rank)?
+            }
+            Some(control) => self.await_post(rank, control)?,
+        }
+        self.set_state(target, State::Active);
+        Ok(())
+    }
+
+    fn await_post(&self, rank: Rank, control: &Control) -> Result<()> {
         let (target, me) = (&self.targets[rank.index()], self.group.rank());
-        let odd = !target.odd_posts.load(Relaxed);
-        if let Some(control) = &target.control {
-            let posted = || control.has_odd_posts(me) == odd;
-            if !posted() {
-                let terms =
-                    self.waiting(WaitKind::Post, self.member(rank)).watching(control.watchers());
-                let settled = |_: &mut _| (control.is_closed() || posted()).then_some(());
-                self.runtime.wait(terms, settled).map_err(|error| self.fail(error))?;
-                if !posted() {
-                    return Err(self.fail(ErrorKind::Freed { rank }));
-                }
-            }
-            if !target.base.is_null() {
-                control.approach(me);
-            }
-        } else {
-            self.set_gate(rank, if odd { Gate::OddPost } else { Gate::EvenPost });
+        // Until the target has let earlier epochs in, its bit could be any of theirs.
+        self.await_admission(rank)?;
+        let odd = target.odd_posts.load(Relaxed) == (target.state() == State::Early);
+        let posted = control.has_posted(me, odd).map(Ok).unwrap_or_else(|| {
+            let terms = self.waiting(WaitKind::Post, self.member(rank));
+            self.runtime.wait(terms.watching(control.watchers()), |_| control.has_posted(me, odd))
+        });
+        if !posted.map_err(|error| self.fail(error))? {
+            return Err(self.fail(ErrorKind::Freed { rank }));
+        }
+        if !target.base.is_null() {
+            control.approach(me);
         }
         target.odd_posts.store(odd, Relaxed);
-        self.set_state(target, State::Active);
+        target.set_awaiting(WaitKind::Flush);
         Ok(())
     }
 
@@ -201,12 +211,13 @@ impl Window {
     #[inline]
     fn tell_complete(&self, rank: Rank) -> Result<()> {
         let target = &self.targets[rank.index()];
+        let direct = !target.base.is_null() && target.state() != State::Early;
         let posted = if target.state() == State::Invited { self.accept_post(rank) } else { Ok(()) };
         self.set_state(target, State::Closed);
         // Not afterwards: a target that has been told may leave at once.
         posted.and_then(|()| self.check_alive(rank))?;
         match &target.control {
-            Some(control) if !target.base.is_null() => {
+            Some(control) if direct => {
                 control.complete(self.group.rank());
                 self.board.notify(control.watchers());
                 Ok(())

@@ -142,7 +142,7 @@ impl Window {
             runtime: runtime.clone(),
             group: group.clone(),
             paired: Self::is_paired(group, &descriptions),
-            hands_over: Self::can_hand_over(group),
+            has_own_cores: Self::has_own_cores(group),
             leases: group.neighbours().len() == group.size()
                 && descriptions.iter().all(|description| description.recalls != 0),
             cut_short: false.into(),
@@ -237,10 +237,17 @@ impl Window {
             };
             // SAFETY: the caller vouches for the memory until `withdraw` drops the exposure.
             let exposure = unsafe { Exposure::new(self.own_control().clone(), memory) };
-            self.runtime.endpoint.lock().inbox.exposures.insert(number, exposure);
+            self.runtime.endpoint.lock().inbox.served.exposures.insert(number, exposure);
         }
         if self.runtime.check_races {
-            self.runtime.endpoint.lock().inbox.mailbox.ledgers.insert(number, Ledger::default());
+            self.runtime
+                .endpoint
+                .lock()
+                .inbox
+                .served
+                .mailbox
+                .ledgers
+                .insert(number, Ledger::default());
         }
         if serves || self.runtime.check_races {
             self.runtime.start_service()?;
@@ -263,8 +270,8 @@ impl Window {
     fn withdraw(&mut self) {
         let (number, probe) = (self.number(), self.probe.get_mut().take());
         let mut endpoint = self.runtime.endpoint.lock();
-        endpoint.inbox.exposures.remove(&number);
-        endpoint.inbox.mailbox.ledgers.remove(&number);
+        endpoint.inbox.served.exposures.remove(&number);
+        endpoint.inbox.served.mailbox.ledgers.remove(&number);
         let streams = self.targets.iter().filter_map(|target| target.stream.get().copied());
         streams
             .chain(probe.map(|probe| probe.1))

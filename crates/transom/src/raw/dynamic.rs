@@ -19,7 +19,7 @@ impl Window {
     /// What `change` adds must be valid as [`Window::attach`] says.
     unsafe fn change_regions<T>(&self, change: impl FnOnce(&mut Regions) -> T) -> Result<T> {
         let mut endpoint = self.runtime.endpoint.lock();
-        let exposure = endpoint.inbox.exposures.get_mut(&self.number());
+        let exposure = endpoint.inbox.served.exposures.get_mut(&self.number());
         // SAFETY: the caller's promise.
         let regions = exposure.and_then(|exposure| unsafe { exposure.regions() });
         let fixed = || self.fail(Error::invalid("only a dynamic window can have memory attached"));

@@ -18,6 +18,8 @@ pub(super) enum State {
     Closed,
     /// In the group of a start, and not yet known to have posted.
     Invited,
+    /// The same, with [early](super::early) puts on their way.
+    Early,
     /// Listed in an epoch of single locks, so that it can be locked with no more ado.
     Unlocked,
     /// A thread is waiting for its lock.
@@ -61,16 +63,26 @@ impl Target {
         self.awaiting.store(kind as u8, Relaxed);
     }
 
+    /// Counts the next post as used, and returns the gate that waits for it.
+    #[inline]
+    pub fn take_post(&self) -> Gate {
+        let odd = !self.odd_posts.load(Relaxed);
+        self.odd_posts.store(odd, Relaxed);
+        self.set_awaiting(WaitKind::Post);
+        if odd { Gate::OddPost } else { Gate::EvenPost }
+    }
+
     #[inline(always)]
     pub fn state(&self) -> State {
         match self.state.load(Acquire) {
             0 => State::Closed,
             1 => State::Invited,
-            2 => State::Unlocked,
-            3 => State::Locking,
-            4 => State::Active,
-            5 => State::Unchecked,
-            6 => State::Shared,
+            2 => State::Early,
+            3 => State::Unlocked,
+            4 => State::Locking,
+            5 => State::Active,
+            6 => State::Unchecked,
+            7 => State::Shared,
             _ => State::Exclusive,
         }
     }
@@ -137,7 +149,7 @@ impl Window {
         let (target, mut epochs) = (&self.targets[rank.index()], self.epochs.lock());
         let state = match (target.state(), epochs.access) {
             (state, _) if state >= State::Active => return Ok(()),
-            (State::Invited, _) => return self.accept_post(rank),
+            (State::Invited | State::Early, _) => return self.accept_post(rank),
             (State::Closed, Access::Fence) => State::Active,
             (State::Closed, Access::LockAll(state)) => state,
             _ => return Err(self.fail(ErrorKind::NoEpoch { target: rank })),

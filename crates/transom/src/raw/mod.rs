@@ -9,6 +9,7 @@ mod active;
 mod create;
 mod direct;
 mod dynamic;
+mod early;
 mod epochs;
 mod passive;
 mod races;

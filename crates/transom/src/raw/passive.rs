@@ -148,7 +148,9 @@ impl Window {
     #[inline(always)]
     fn release_here(&self, rank: Rank, state: State) {
         order::flush();
-        if let (Some((mode, _)), Some(control)) = (state.lock(), &self.targets[rank.index()].control) {
+        if let (Some((mode, _)), Some(control)) =
+            (state.lock(), &self.targets[rank.index()].control)
+        {
             control.unlock(mode, self.group.rank(), self.leases);
             self.board.notify(control.watchers());
         }

@@ -128,6 +128,7 @@ impl Window {
                 .endpoint
                 .lock()
                 .inbox
+                .served
                 .mailbox
                 .ledgers
                 .insert(self.number(), Ledger::default());

@@ -81,6 +81,15 @@ impl Window {
             .map_err(|error| self.fail(error))
     }
 
+    /// Waits until `rank` has let in every batch that was sent to it behind a gate.
+    #[inline]
+    pub(super) fn await_admission(&self, rank: Rank) -> Result<()> {
+        if self.targets[rank.index()].awaiting() == WaitKind::Flush {
+            return Ok(());
+        }
+        self.settle(rank, None, |outbound, stream| outbound.stream(stream).admission_ticket())
+    }
+
     /// Waits until nothing sent to `rank` uses the caller's buffers.
     #[inline]
     pub(super) fn drain_locally(&self, rank: Rank) -> Result<()> {

@@ -100,8 +100,8 @@ pub struct Window {
     pub(super) locked_all: AtomicBool,
     /// Whether the fence can follow puts down the one link that they took; see `active`.
     pub(super) paired: bool,
-    /// Whether targets on this node scatter fine-grained puts themselves; see `remote`.
-    pub(super) hands_over: bool,
+    /// Whether targets on this node can be taken to be on other cores; see `remote`.
+    pub(super) has_own_cores: bool,
     /// Whether a thread may keep the window's locks on lease. No agent is asked to recall one.
     pub(super) leases: bool,
     /// The origins of the exposure epoch, and whether one is open.

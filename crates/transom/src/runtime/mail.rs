@@ -38,7 +38,7 @@ impl Runtime {
         needs: &[Rank],
     ) -> Result<()> {
         self.wait(Wait::on(WaitKind::Collective, needs).for_peer(from), |endpoint| {
-            endpoint.inbox.mailbox.read(group, from, &mut room);
+            endpoint.inbox.served.mailbox.read(group, from, &mut room);
             room.is_empty().then_some(())
         })
     }

@@ -51,7 +51,7 @@ impl Runtime {
         let mut busy = Instant::now();
         loop {
             let mut endpoint = self.endpoint.lock();
-            let attended = std::mem::take(&mut endpoint.attended);
+            let attended = endpoint.attended;
             if endpoint.poll() && !attended {
                 busy = Instant::now();
                 continue;

@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 
 use transom_core::wire::Fault;
 use transom_core::{Loss, Rank};
-use transom_shm::{Armed, Pace, Paused, Posted, Subject, WaitKind, WaitNotice, Watchers, WindowId};
+use transom_shm::{
+    Armed, Meeting, Pace, Paused, Posted, Subject, WaitKind, WaitNotice, Watchers, WindowId,
+    core_is_shared,
+};
 
 use super::Runtime;
 use crate::endpoint::{Endpoint, Outbound, StreamId, Ticket, Trouble};
@@ -29,6 +32,8 @@ pub(crate) struct Wait<'a> {
     needs: &'a [Rank],
     subject: Subject,
     watchers: Option<&'a Watchers>,
+    /// Where to see who is still absent, if the event is a barrier within this node.
+    meeting: Option<&'a Meeting>,
     deadline: Option<Instant>,
     naps: bool,
     stalls: bool,
@@ -45,6 +50,7 @@ impl<'a> Wait<'a> {
             needs,
             subject,
             watchers: None,
+            meeting: None,
             deadline: None,
             naps: false,
             stalls: false,
@@ -75,6 +81,12 @@ impl<'a> Wait<'a> {
         Self { watchers: Some(watchers), ..self }
     }
 
+    /// For a barrier that needs nobody but the ranks of `meeting`, if that is given.
+    #[inline]
+    pub fn among(self, meeting: Option<&'a Meeting>) -> Self {
+        Self { meeting, ..self }
+    }
+
     /// For something that wakes nobody.
     pub fn napping(self) -> Self {
         Self { naps: true, ..self }
@@ -83,6 +95,11 @@ impl<'a> Wait<'a> {
     /// Times out as well after [`STALL`] asleep. It goes on from a wait that `began` earlier.
     pub fn or_stalled(self, began: Option<Instant>) -> Self {
         Self { stalls: true, began, ..self }
+    }
+
+    fn needs_this_core(&self) -> bool {
+        let barrier = self.meeting.zip(self.subject.barrier);
+        barrier.is_none_or(|(meeting, (_, number))| meeting.lacks_one_from_here(number))
     }
 
     pub fn until(self, deadline: Option<Instant>) -> Self {
@@ -107,6 +124,13 @@ impl<'a> Waiting<'a> {
     fn new(terms: Wait<'a>) -> Self {
         Self { terms, pace: Pace::new(PATIENCE), looks: 0, yields: 0, armed: None, notice: None }
     }
+
+    /// How long it has lasted. The end of a yield just now saves a look at the clock.
+    #[inline]
+    fn time(&self) -> Duration {
+        let now = || self.pace.returned().unwrap_or_else(Instant::now);
+        self.terms.began.map_or(Duration::ZERO, |began| now() - began)
+    }
 }
 
 impl Runtime {
@@ -117,24 +141,28 @@ impl Runtime {
         terms: Wait<'_>,
         mut ready: impl FnMut(&mut Endpoint) -> Option<T>,
     ) -> Result<T> {
-        let mut waiting = Waiting::new(terms);
+        // On a shared core, every poll delays a rank that has work, and a target is slow to look.
+        let (mut waiting, shared) = (Waiting::new(terms), core_is_shared());
+        let patience = if shared { 16 } else { 4 };
         loop {
             let (mut endpoint, mut worked) = (self.endpoint.lock(), false);
-            for _ in 0..POLLS {
+            for _ in 0..if shared { 1 } else { POLLS } {
                 worked |= endpoint.poll();
                 if let Some(value) = ready(&mut endpoint) {
-                    let time = waiting.terms.began.map_or(Duration::ZERO, |began| began.elapsed());
+                    let time = waiting.time();
                     endpoint.outbound.log.waited(terms.subject.kind, time);
+                    endpoint.attended = false;
                     return Ok(value);
                 }
             }
             endpoint.attended = true;
-            if !worked && (waiting.armed.is_some() || waiting.yields % 4 == 3) {
+            if !worked && (waiting.armed.is_some() || waiting.yields % patience == patience - 1) {
                 endpoint.outbound.nudge(waiting.armed.is_some());
                 waiting.yields = waiting.yields.wrapping_add(1);
             }
             drop(endpoint);
-            self.pass_time(&mut waiting, worked)?;
+            self.pass_time(&mut waiting, worked)
+                .inspect_err(|_| self.endpoint.lock().attended = false)?;
         }
     }
 
@@ -154,7 +182,7 @@ impl Runtime {
                 let naps = terms.naps || self.idle_hook.get().is_some();
                 bell.sleep(armed, limit.into_iter().chain(naps.then_some(NAP)).min());
             }
-            None => match pace.pause() {
+            None => match pace.pause_unless_needed(|| terms.needs_this_core()) {
                 Paused::Spun => {}
                 Paused::Yielded => *yields = yields.wrapping_add(1),
                 Paused::Tired => {

@@ -1,7 +1,6 @@
 //! Makes sure that no operation outlives the closure whose buffers it borrows.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -15,8 +14,7 @@ use crate::raw::{self, Ticket};
 /// completes them, but not if they went to a target of some other epoch.
 #[derive(Debug, Default)]
 pub(super) struct Scope {
-    used: AtomicBool,
-    latest: Mutex<FxHashMap<Rank, Ticket>>,
+    latest: OnceLock<Box<Mutex<FxHashMap<Rank, Ticket>>>>,
 }
 
 impl Scope {
@@ -28,8 +26,7 @@ impl Scope {
     }
 
     fn insert(&self, target: Rank, ticket: Ticket) {
-        self.used.store(true, Relaxed);
-        let mut latest = self.latest.lock();
+        let mut latest = self.latest.get_or_init(Box::default).lock();
         let known = latest.entry(target).or_insert(ticket);
         known.batches = known.batches.max(ticket.batches);
         known.transfers = known.transfers.max(ticket.transfers);
@@ -68,8 +65,8 @@ pub(crate) fn scoped<'env, T, M, R>(
     let scope = Scope::default();
     let close = || {
         let closed = close();
-        if scope.used.load(Relaxed) {
-            scope.latest.lock().values().for_each(|ticket| window.outlast(ticket));
+        if let Some(latest) = scope.latest.get() {
+            latest.lock().values().for_each(|ticket| window.outlast(ticket));
         }
         closed
     };

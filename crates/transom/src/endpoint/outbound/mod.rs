@@ -21,6 +21,8 @@ use crate::memory::{Block, FreeList};
 const LARGE: usize = 1024;
 /// On one node a batch leaves at this size, so that the target applies it while the next fills.
 const NEAR_BATCH: usize = 2 << 10;
+/// With this many batches unanswered a stream looks for replies, or they could fill their ring.
+const UNREAD: usize = 32;
 /// The most that a batch spends on other things than one record's payload.
 const OVERHEAD: usize = 512;
 
@@ -104,7 +106,20 @@ impl Outbound {
     #[inline]
     pub fn is_ready(&mut self, id: StreamId) -> bool {
         let stream = &self.streams[id.0 as usize];
-        stream.debt < self.credit && self.channels[stream.channel].has_room()
+        let channel = &mut self.channels[stream.channel];
+        let ready = stream.debt < self.credit && channel.has_room();
+        if !ready {
+            channel.urgent = channel.awaited;
+        }
+        ready
+    }
+
+    /// Whether the open batch can take `len` more bytes and stay unsent.
+    #[inline]
+    pub fn can_hold(&mut self, id: StreamId, len: usize) -> bool {
+        let stream = self.stream(id);
+        stream.open.len() + size_of::<Record>() + wire::padded(len) < LARGE
+            && stream.costs.len() < 2 * UNREAD
     }
 
     /// Makes the stream's next batch wait at the target.
@@ -119,27 +134,22 @@ impl Outbound {
         stream.open.is_empty() && std::mem::take(&mut stream.header.gate) != 0
     }
 
-    /// Adds a short record that fetches nothing to a batch that is open already and has room for
+    /// Adds a short put or accumulate to a batch that is open already and has room for
     /// it, and returns its ticket. This is what a burst does nearly every time.
     #[inline(always)]
-    pub fn append(
-        &mut self,
-        id: StreamId,
-        code: Code,
-        record: Record,
-        payload: &[u8],
-    ) -> Option<Ticket> {
+    pub fn append(&mut self, id: StreamId, record: [u64; 2], payload: &[u8]) -> Option<Ticket> {
         let stream = self.stream(id);
         if stream.open.is_empty() || stream.open.len() + payload.len() > stream.enough {
             return None;
         }
-        stream.header.flags |= if code.is_atomic() { Header::ATOMIC } else { 0 };
-        stream.open.extend_from_slice(bytemuck::bytes_of(&record));
-        match <[u8; 8]>::try_from(payload) {
-            Ok(word) => stream.open.extend_from_slice(&word),
-            Err(_) => {
-                stream.open.extend(payload.iter().chain(&[0; 7]).take(wire::padded(payload.len())))
-            }
+        stream.header.flags |= if record[0] as u8 == Code::Put as u8 { 0 } else { Header::ATOMIC };
+        if let Ok(word) = payload.try_into().map(u64::from_le_bytes) {
+            let words = [record[0], record[1], word];
+            stream.open.extend_from_slice(bytemuck::bytes_of(&words));
+        } else {
+            stream.open.extend_from_slice(bytemuck::bytes_of(&record));
+            stream.open.extend_from_slice(payload);
+            stream.open.resize(wire::padded(stream.open.len()), 0);
         }
         Some(stream.ticket(0))
     }
@@ -160,7 +170,9 @@ impl Outbound {
         let limit = self.channels[stream.channel].max_message - size_of::<(Header, Fault)>();
         if stream.open.len() + len > limit || stream.header.fetched as usize + reply > limit {
             self.send(id);
-        } else if stream.open.is_empty() && !last && !held && !stream.is_idle() {
+        } else if stream.open.is_empty() && !last && !held && !stream.is_idle()
+            || last && stream.costs.len() >= UNREAD
+        {
             // The stream may only seem busy.
             self.poll_channel(stream.channel);
         }
@@ -224,11 +236,16 @@ impl Outbound {
         self.channels[self.streams[id.0 as usize].channel].requests.is_drained()
     }
 
-    /// Sends the open batch if the ticket is waiting for it.
+    /// Sends the open batch if the ticket is waiting for it, and counts its replies as urgent.
     #[inline]
     pub fn hasten(&mut self, id: StreamId, ticket: &Ticket) {
         if self.stream(id).sent() < ticket.batches {
             self.send(id);
+        }
+        let stream = &self.streams[id.0 as usize];
+        if !stream.has_finished(ticket) {
+            let channel = &mut self.channels[stream.channel];
+            channel.urgent = channel.awaited;
         }
     }
 
@@ -251,13 +268,17 @@ impl Outbound {
         }
         let Stream { header, open, .. } = &*stream;
         let len = size_of::<Header>() + open.len() + extra;
-        self.channels[stream.channel].ask(&self.board, len, |mut room| {
+        let channel = &mut self.channels[stream.channel];
+        channel.ask(&self.board, len, |mut room| {
             wire::put(&mut room, header);
             let (earlier, room) = room.split_at_mut(open.len());
             // SAFETY: both are slices of that length.
             unsafe { kernel::copy_bytes(earlier.as_mut_ptr(), open.as_ptr(), open.len()) };
             fill(room);
         });
+        if haste == Haste::Prompt {
+            channel.urgent = channel.awaited;
+        }
         if header.window != wire::MAILBOX {
             self.log.sent_batch();
         }
@@ -292,12 +313,12 @@ impl Outbound {
     }
 
     /// Wakes the service threads of ranks that have batches of ours waiting: all of them if
-    /// `insist`, and otherwise those that have taken none since the last time.
+    /// `insist`, and otherwise those that have urgent ones and have taken none since the last time.
     pub fn nudge(&mut self, insist: bool) {
-        for Channel { party, requests, awaited, .. } in &mut self.channels {
+        for Channel { party, requests, awaited, urgent, .. } in &mut self.channels {
             if *awaited > 0
                 && *party != self.board.agent()
-                && if insist { !requests.is_drained() } else { requests.is_stuck() }
+                && if insist { !requests.is_drained() } else { *urgent > 0 && requests.is_stuck() }
             {
                 self.board.service_bell(*party).ring();
             }
@@ -345,6 +366,7 @@ impl Outbound {
             }
             channel.replies.pop();
             channel.awaited -= 1;
+            channel.urgent = channel.urgent.saturating_sub(1);
         }
         // The server may be asleep for want of room, but only if more replies are due.
         if sent || taken > 0 && channel.awaited > 0 {
