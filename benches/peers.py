@@ -42,13 +42,15 @@ OVER_TCP = {
 CROWDED = {name: ONE_NODE[name] for name in ("ompi4", "ompi5", "mpich5", "impi")}
 
 
-def command(name: str, settings: str, ranks: int, folder: Path, wrapper: str = "") -> list[str]:
-    """Builds the benchmark for a peer in `folder`, and returns the command that runs it."""
+def command(
+    name: str, settings: str, ranks: int, folder: Path, wrapper: str = "", source: Path = SOURCE
+) -> list[str]:
+    """Builds a benchmark for a peer in `folder`, and returns the command that runs it."""
     library = name.split("/")[0]
     compiler, launcher = LIBRARIES[library]
     program = folder / library
     home = f"env I_MPI_ROOT={HOME}/impi LD_LIBRARY_PATH={HOME}/{library}/lib"
     if not program.exists():
-        build = f"{home} OMPI_CC=gcc MPICH_CC=gcc {compiler} -O2 {SOURCE} -o {program}"
+        build = f"{home} OMPI_CC=gcc MPICH_CC=gcc {compiler} -O2 -pthread {source} -o {program}"
         subprocess.run(shlex.split(build), check=True)
     return shlex.split(f"{home} {settings} {launcher} -n {ranks} {wrapper} {program}")

@@ -6,7 +6,6 @@ The exit status is 1 if transom gives a wrong result or misses a target.
 import argparse
 import shlex
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -15,8 +14,8 @@ from pathlib import Path
 
 import chart
 import peers
+from measure import TRANSOM, figure, numbers, output
 
-TRANSOM = shlex.quote(str(Path(__file__).parents[1] / "target/release/transom"))
 BUSY = "busy_acc_patch"
 APIS = ("Rust API", "MPI program")
 
@@ -65,18 +64,6 @@ def contenders(board: Board, folder: Path) -> dict[str, list[str]]:
     return commands | dict(zip(APIS, (shlex.split(rust), mpi), strict=True))
 
 
-def run_once(name: str, command: list[str]) -> dict[str, float]:
-    """The time of each case that gave the right result. A peer may fail; transom may not."""
-    run = subprocess.run(["timeout", "90", *command], capture_output=True, text=True, check=False)
-    if run.returncode and name in APIS:
-        sys.exit(f"{run.stdout}{run.stderr}{name}: exit status {run.returncode}")
-    if run.returncode:
-        print(f"{name}: exit status {run.returncode}", file=sys.stderr)
-    rows = [line.split() for line in run.stdout.splitlines()]
-    timed = [row for row in rows if len(row) == 2 and row[1].replace(".", "").isdigit()]
-    return {case: float(time) for case, time in timed}
-
-
 def measure(board: Board, shape: int, runs: int, folder: Path) -> Times:
     """Runs the contenders in turn, `runs` times round, and takes each one's median."""
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -84,7 +71,8 @@ def measure(board: Board, shape: int, runs: int, folder: Path) -> Times:
     for _ in range(runs):
         for name, command in commands.items():
             cases = [BUSY] if name.endswith("/async") else board.cases
-            for case, time in run_once(name, [*command, board.memory, str(shape), *cases]).items():
+            printed = output([*command, board.memory, str(shape), *cases], ours=name in APIS)
+            for case, time in numbers(printed).items():
                 samples[case][name].append(time)
     return {
         case: {name: statistics.median(times) for name, times in by_name.items()}
@@ -116,10 +104,6 @@ def report(name: str, board: Board, times: Times) -> tuple[chart.Panel, list[str
         misses += [f"{name}, {api}: {what} {v:.2f} < {goal}" for what, v, goal in scores if v < goal]
     print(f"| **Geometric mean** | | |{' |'.join(means)} |", flush=True)
     return panel, misses
-
-
-def figure(nanoseconds: float) -> str:
-    return f"{nanoseconds:,.{int(nanoseconds < 100)}f}"
 
 
 def main() -> None:

@@ -13,11 +13,13 @@ mod harness;
 
 mod atomics;
 mod datatypes;
+mod early;
 mod epochs;
 mod failures;
 mod faults;
 mod groups;
 mod isolation;
+mod leases;
 mod misuse;
 mod model;
 mod networks;

@@ -128,11 +128,11 @@ impl Ledger {
 impl Charge {
     /// Makes it a hold on `amount`, or leaves it as it is if the user may not have that.
     pub fn resize(&mut self, amount: u64) -> Result<(), Refusal> {
-        let (ledger, account @ (uid, resource)) = (self.ledger.clone(), self.account);
+        let Self { ref ledger, account: account @ (uid, resource), .. } = *self;
         match amount.checked_sub(self.amount) {
             Some(0) => {}
             Some(more) => ledger.charge(uid, resource, more)?.amount = 0,
-            None => drop(Self { ledger, account, amount: self.amount - amount }),
+            None => drop(Self { ledger: ledger.clone(), account, amount: self.amount - amount }),
         }
         self.amount = amount;
         Ok(())

@@ -239,6 +239,7 @@ UNARY_CALL(request_cancel, f_request *request, &request->handle)
 static int with_ranks(int (*call)(const transom_window *, const int *, size_t),
                       const f_window *window, array ranks) {
     size_t count = length_of(ranks);
+    if (dense_size(ranks) > 0) return call(window->handle, ranks->base_addr, count);
     int *packed = calloc(count + 1, sizeof *packed);
     if (!packed) FAIL(TRANSOM_ERR_MEMORY, "there is no memory for a list of %zu ranks", count);
     for (size_t i = 0; i < count; i++) packed[i] = item(ranks, i);
@@ -281,15 +282,25 @@ void transom_f_request_wait(const f_window *window, f_request *request, const do
 
 // Operations
 
+// Returns after `call`, which takes bytes, if `buffer` has no gaps and no option is given.
+#define IF_PLAIN(buffer, call) \
+    size_t size = datatype || target_type || request ? 0 : dense_size(buffer); \
+    if (size > 0) { \
+        finish(stat, call(window->handle, buffer->base_addr, size, target, (size_t)displacement)); \
+        return; \
+    }
+
 void transom_f_put(const f_window *window, array data, int target, intptr_t displacement,
                    const f_datatype *datatype, const f_datatype *target_type, f_request *request,
                    int *stat) {
+    IF_PLAIN(data, transom_put);
     WITH_ONE(data, datatype, transom_put_typed(window->handle, BUFFER(a), TARGET(a)));
 }
 
 void transom_f_get(const f_window *window, array result, int target, intptr_t displacement,
                    const f_datatype *datatype, const f_datatype *target_type, f_request *request,
                    int *stat) {
+    IF_PLAIN(result, transom_get);
     WITH_ONE(result, datatype, transom_get_typed(window->handle, BUFFER(a), TARGET(a)));
 }
 

@@ -55,6 +55,16 @@ static int scalar_of(const CFI_cdesc_t *array) {
     return TRANSOM_BYTE;
 }
 
+// The bytes of an array that has some and no gaps, and otherwise 0.
+static inline size_t dense_size(const CFI_cdesc_t *array) {
+    size_t size = array->elem_len;
+    for (int i = 0; i < array->rank; i++) {
+        if (array->dim[i].extent < 1 || array->dim[i].sm != (CFI_index_t)size) return 0;
+        size *= (size_t)array->dim[i].extent;
+    }
+    return size;
+}
+
 // Narrows a contiguous array of `size` bytes to what `type` selects.
 static int select_from(section *out, size_t size, size_t unit, const transom_datatype *type) {
     transom_measures of;

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::mem::MaybeUninit;
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
 use transom::raw::{Layout, Local};
 use transom::{Error, ErrorKind, Group, Op, Rank, Result, Scalar};
 
@@ -74,9 +75,7 @@ pub fn bytes(size: usize) -> Result<Layout<'static>> {
 
 #[inline(always)]
 pub fn layout(count: usize, datatype: Option<&transom_datatype>) -> Result<Layout<'_>> {
-    let layout = given(datatype, "a datatype")?.0.layout(natural(count, "a count")?)?;
-    // Plain bytes take the quickest paths.
-    Ok(if layout.as_run() == Some(0) { Layout::bytes(layout.size()) } else { layout })
+    Ok(given(datatype, "a datatype")?.0.layout(natural(count, "a count")?)?)
 }
 
 /// A buffer, which may be null only if it is empty.
@@ -96,7 +95,11 @@ pub fn rank(rank: c_int) -> Result<Rank> {
 /// # Safety
 ///
 /// As for [`array()`].
-pub unsafe fn ranks(group: &Group, start: *const c_int, count: usize) -> Result<Vec<Rank>> {
+pub unsafe fn ranks(
+    group: &Group,
+    start: *const c_int,
+    count: usize,
+) -> Result<SmallVec<[Rank; 32]>> {
     if count > group.size() {
         return Err(invalid(format_args!(
             "{count} ranks are listed in a group of {}",

@@ -1,10 +1,10 @@
 //! Making, describing and freeing windows.
 
-use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use transom::Result;
 use transom::raw::{Attached, Flavor, Local, Window};
 
@@ -16,7 +16,7 @@ use crate::status::call;
 /// Memory of every rank in a group, which any of them can read and write. Any thread may use it.
 pub struct transom_window {
     raw: Window,
-    attached: Mutex<HashMap<Section, Attached>>,
+    attached: Mutex<FxHashMap<Section, Attached>>,
 }
 
 /// Tells one attachment from another: its lowest address, its reach and its bytes of data.

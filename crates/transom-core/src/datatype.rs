@@ -55,6 +55,7 @@ pub struct Datatype {
     explicit_bounds: bool,
     alignment: u8,
     element: Option<Scalar>,
+    dense_size: usize,
 }
 
 impl Datatype {
@@ -76,7 +77,8 @@ impl Datatype {
 
     fn dense(plan: Plan, scalar: Scalar) -> Self {
         let alignment = scalar.alignment() as u8;
-        Self { plan, lower_bound: 0, explicit_bounds: false, alignment, element: Some(scalar) }
+        let (dense_size, element) = (plan.size(), Some(scalar));
+        Self { plan, lower_bound: 0, explicit_bounds: false, alignment, element, dense_size }
     }
 
     /// `count` copies in a row.
@@ -269,7 +271,17 @@ impl Datatype {
     /// The bytes that `count` copies touch.
     #[inline]
     pub fn layout(&self, count: usize) -> Result<Layout<'_>, DatatypeError> {
-        Layout::repeat(&self.plan, count)
+        match self.dense_size.checked_mul(count).map(isize::try_from) {
+            // Plain bytes take the quickest paths.
+            Some(Ok(len @ 1..)) => Ok(Layout::bytes(len.cast_unsigned())),
+            _ => Layout::repeat(&self.plan, count),
+        }
+    }
+
+    /// The size, if any number of copies are just that many bytes from offset 0; otherwise 0.
+    #[inline]
+    pub fn dense_size(&self) -> usize {
+        self.dense_size
     }
 
     fn bounds(&self) -> Bounds {

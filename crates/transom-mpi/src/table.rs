@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use transom_shm::BriefLock;
 
 use crate::Handle;
 
@@ -27,7 +28,7 @@ struct Slot<T> {
 /// `SLOTS` is a power of two.
 pub(crate) struct Table<T, const SLOTS: usize> {
     slots: [Slot<T>; SLOTS],
-    all: Mutex<FxHashMap<Handle, Arc<T>>>,
+    all: BriefLock<FxHashMap<Handle, Arc<T>>>,
     /// Whether any handle has ever found no slot. Until then a miss needs no lock either.
     spilled: AtomicBool,
 }
@@ -37,7 +38,7 @@ impl<T, const SLOTS: usize> Table<T, SLOTS> {
         Self {
             slots: [const { Slot { key: AtomicUsize::new(0), value: AtomicPtr::new(ptr::null_mut()) } };
                 SLOTS],
-            all: Mutex::new(FxHashMap::with_hasher(FxBuildHasher)),
+            all: BriefLock::new(FxHashMap::with_hasher(FxBuildHasher)),
             spilled: AtomicBool::new(false),
         }
     }

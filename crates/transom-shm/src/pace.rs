@@ -53,6 +53,8 @@ pub struct Pace {
     polls: u32,
     since: Option<Instant>,
     returned: Option<Instant>,
+    /// Whether another thread is known to need the core.
+    wanted: bool,
 }
 
 /// What [`Pace::pause`] did.
@@ -70,7 +72,7 @@ impl Pace {
     /// A wait that stays awake for `patience` at most.
     #[inline]
     pub fn new(patience: Duration) -> Self {
-        Self { patience, polls: 0, since: None, returned: None }
+        Self { patience, polls: 0, since: None, returned: None, wanted: false }
     }
 
     /// Starts afresh, after useful work.
@@ -79,10 +81,11 @@ impl Pace {
         *self = Self::new(self.patience);
     }
 
-    /// Starts afresh after work that another thread is waiting for, which on a shared core it
-    /// lets run at once.
+    /// Starts afresh after work that another thread is waiting for, which it lets run at once:
+    /// by a yield on a shared core, and by sleeping at the next pause on a contested one.
     pub fn hand_over(&mut self) {
         self.reset();
+        self.wanted = true;
         hand_over_core();
     }
 
@@ -101,18 +104,23 @@ impl Pace {
     /// Passes a little time, after a poll that found nothing.
     #[inline]
     pub fn pause(&mut self) -> Paused {
-        self.pause_unless_needed(|| true)
+        self.pause_knowing(|| None)
     }
 
-    /// [`Pace::pause`], for a caller that can tell whether the event needs another thread to run
+    /// [`Pace::pause`], for a caller that may know whether the event needs another thread to run
     /// on this core. If not, a yield would only pass the core among those who wait for it too.
     #[inline]
-    pub fn pause_unless_needed(&mut self, needed: impl FnOnce() -> bool) -> Paused {
+    pub fn pause_knowing(&mut self, needed: impl FnOnce() -> Option<bool>) -> Paused {
         (self.polls, self.returned) = (self.polls + 1, None);
         let spins = match CORE.get() {
             Core::Ours => self.polls <= SPINS,
-            Core::Shared { .. } => self.polls <= SHARED_SPINS && !needed(),
-            Core::Contested { .. } => false,
+            Core::Shared { .. } => {
+                self.since.is_none() && self.polls <= SHARED_SPINS && needed() == Some(false)
+            }
+            Core::Contested { .. } => {
+                self.wanted |= needed() == Some(true);
+                false
+            }
         };
         if spins {
             std::hint::spin_loop();
@@ -125,7 +133,7 @@ impl Pace {
         let (core, now) = (CORE.get(), Instant::now());
         let waited = now - *self.since.get_or_insert(now);
         let contested = matches!(core, Core::Contested { until } if now < until);
-        if waited > if contested { self.patience.min(HOLD) } else { self.patience } {
+        if waited > self.patience || contested && (self.wanted || waited >= HOLD) {
             return Paused::Tired;
         } else if contested {
             return Paused::Yielded;

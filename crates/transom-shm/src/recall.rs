@@ -15,6 +15,7 @@ use crate::sync::fence;
 /// Whose light fences a heavy one pairs with.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Reach {
+    #[cfg_attr(loom, expect(dead_code, reason = "loom leaves the mutex out"))]
     Process,
     Node,
 }

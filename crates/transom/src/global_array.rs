@@ -135,7 +135,10 @@ impl<T: Pod> GlobalArray<T> {
             for (rank, at, len) in pieces {
                 let share;
                 (share, rest) = rest.split_at_mut(len);
-                requests.push(epoch.get(rank, at, share)?);
+                match rest.is_empty() {
+                    true => epoch.read(rank, at, share)?,
+                    false => requests.push(epoch.get(rank, at, share)?),
+                }
             }
             requests.into_iter().try_for_each(|request| request.wait().map(drop))
         })

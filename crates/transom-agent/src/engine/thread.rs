@@ -121,23 +121,26 @@ fn run(
     report: impl Fn(Report),
 ) {
     let (started, mut pace) = (Instant::now(), Pace::new(PATIENCE));
+    let mut account = |node: &mut Node| {
+        if let Err(refusal) = heap.resize(node.stats().heap_bytes.get()) {
+            node.expel_all(&refusal.reason);
+        }
+        node.reports().for_each(&report);
+    };
     loop {
         for command in commands.try_iter() {
             let Some(command) = command else { return };
             node.command(command);
         }
-        if let Err(refusal) = heap.resize(node.stats().heap_bytes.get()) {
-            node.expel_all(&refusal.reason);
-        }
         let worked = node.step(started.elapsed());
-        node.reports().for_each(&report);
+        account(&mut node);
         if node.told_ranks() {
             pace.hand_over();
         } else if worked {
             pace.reset();
         } else if pace.pause() == Paused::Tired {
             let limit = node.arm(started.elapsed());
-            node.reports().for_each(&report);
+            account(&mut node);
             sleep.until_woken(limit);
             board.bell(board.agent()).disarm();
         }

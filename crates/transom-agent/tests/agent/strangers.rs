@@ -53,5 +53,8 @@ fn ends_with_no_common_version_part_with_both_ranges() {
     eventually(|| dropped(&agent, "client") == 1);
     let error = Versions::agree(Some(future));
     assert!(matches!(error, Err(SessionError::Version { theirs, .. }) if theirs == future));
-    assert_eq!(Versions::agree(Some(Versions { oldest: 1, newest: 99 })).unwrap(), 1);
+    assert_eq!(
+        Versions::agree(Some(Versions { oldest: 1, newest: 99 })).unwrap(),
+        Versions::OURS.newest
+    );
 }

@@ -64,9 +64,12 @@ impl Draft {
             upper_bound.checked_add(padding).ok_or(Overflow)?;
             extent = extent.checked_add(padding).ok_or(Overflow)?;
         }
+        let whole = |&(offset, len): &(isize, usize)| offset == 0 && extent == len.cast_signed();
+        let dense_size = self.piece.as_run().filter(whole).map_or(0, |(_, len)| len);
         let plan = Plan::new(self.piece, extent)?;
         Ok(Datatype {
             plan,
+            dense_size,
             lower_bound,
             explicit_bounds: self.bounds.is_some(),
             alignment,

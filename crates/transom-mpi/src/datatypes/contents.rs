@@ -13,7 +13,7 @@ use crate::layer::Layer;
 use crate::{Abi, Handle, Outcome, host};
 
 /// A list that is usually short.
-pub(super) type Few<T> = SmallVec<[T; 16]>;
+pub(super) type Few<T> = SmallVec<[T; 8]>;
 
 /// A constructor and its arguments.
 pub(super) struct Contents<'a> {

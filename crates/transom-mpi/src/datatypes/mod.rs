@@ -74,8 +74,6 @@ pub(crate) struct Element {
 }
 
 pub(crate) struct Type {
-    /// The size, if any number of copies are just that many bytes from offset 0; otherwise 0.
-    pub dense: usize,
     pub element: Option<Element>,
     /// Whether the host owns it, so that it is never freed.
     pub predefined: bool,
@@ -99,17 +97,19 @@ impl Type {
         TYPES.get(handle).map_or_else(|| Self::learn(layer, handle, 0), Ok)
     }
 
+    /// See [`Datatype::dense_size`].
+    #[inline(always)]
+    pub fn dense_size(&self) -> usize {
+        self.map.dense_size()
+    }
+
     /// The bytes that `count` copies touch, in a reduction or in a plain transfer.
     #[inline(always)]
     pub fn layout(&self, count: isize, reducing: bool) -> Outcome<Layout<'_>> {
         let Ok(count) = usize::try_from(count) else {
             return Err(Class::Count.because(format_args!("the count, {count}, is negative")));
         };
-        match (self.dense.checked_mul(count), &self.padded) {
-            (Some(len @ 1..), _) => Ok(Layout::bytes(len)),
-            (_, Some(padded)) if reducing => Ok(padded.layout(count)?),
-            _ => Ok(self.map.layout(count)?),
-        }
+        Ok(self.padded.as_ref().filter(|_| reducing).unwrap_or(&self.map).layout(count)?)
     }
 
     #[cold]
@@ -156,10 +156,8 @@ impl Type {
             (contents.build(layer.abi, |nth| &parts[nth].map)?, padded, element)
         };
         let (map, padded) = (bounded(map)?, padded.map(bounded).transpose()?);
-        let dense = map.layout(1)?.as_run() == Some(0) && extent.cast_unsigned() == map.size();
-        let dense = if dense { map.size() } else { 0 };
         let watched = !predefined && (depth > 0 || layer.datatypes.threads);
-        Ok(Self { dense, element, predefined, watched, map, padded })
+        Ok(Self { element, predefined, watched, map, padded })
     }
 }
 

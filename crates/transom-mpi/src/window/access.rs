@@ -31,8 +31,8 @@ fn plain(Data(base, count, of): Data, Target(rank, at, same_count, same): Target
     if of != same || count != same_count || (count | at | rank as isize) < 0 || base.is_null() {
         return None;
     }
-    let known = Type::known(of).filter(|known| known.dense != 0)?;
-    let layout = Layout::bytes(known.dense.checked_mul(count.cast_unsigned())?);
+    let known = Type::known(of).filter(|known| known.dense_size() != 0)?;
+    let layout = Layout::bytes(known.dense_size().checked_mul(count.cast_unsigned())?);
     let remote =
         Remote { rank: Rank(rank.cast_unsigned()), displacement: at.cast_unsigned(), layout };
     Some((Local { base, layout, lasting: true }, remote, known.element))
@@ -207,7 +207,7 @@ impl Window {
         let of = Type::of(self.layer, of)?;
         buffers.iter().try_for_each(|&buffer| check_buffer(buffer, Layout::bytes(1)))?;
         let scalar = operand(op, of.element)?;
-        if !of.predefined && of.dense != scalar.size() {
+        if !of.predefined && of.dense_size() != scalar.size() {
             return Err(Class::Type.because("the datatype must be a predefined one"));
         }
         Ok(scalar)

@@ -7,16 +7,18 @@ mod access;
 mod create;
 mod sync;
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 
 pub use access::{Data, Target};
 pub use create::Memory;
-use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 pub use sync::forget_groups;
 use transom::Rank;
 use transom::raw::{self, Attached, Block, Local, Part};
+use transom_shm::BriefLock;
 
 use crate::failure::{Class, Culprit, required};
 use crate::host::{self, output};
@@ -57,9 +59,9 @@ pub struct Window {
     attributes: Attributes,
     /// Counts the calls that a program may spin on.
     polls: AtomicU32,
-    groups: Mutex<sync::Groups>,
+    groups: BriefLock<sync::Groups>,
     /// By address. Only empty regions share one.
-    attached: Mutex<BTreeMap<usize, Vec<Attached>>>,
+    attached: BriefLock<FxHashMap<usize, SmallVec<[Attached; 1]>>>,
     /// Its memory, if that needed more than the usual alignment.
     _aligned: Option<Block>,
 }
@@ -185,11 +187,12 @@ impl Window {
     pub fn detach(&self, base: *const u8) -> Outcome {
         self.check_dynamic()?;
         let mut attached = self.attached.lock();
-        let Some(region) = attached.get_mut(&base.addr()).and_then(Vec::pop) else {
+        let Entry::Occupied(mut regions) = attached.entry(base.addr()) else {
             return Err(Class::Base.because(format_args!("nothing was attached at {base:p}")));
         };
-        if attached[&base.addr()].is_empty() {
-            attached.remove(&base.addr());
+        let region = regions.get_mut().pop().expect("an empty list is removed");
+        if regions.get().is_empty() {
+            regions.remove();
         }
         Ok(self.raw.detach(region)?)
     }

@@ -11,7 +11,7 @@ use transom_core::{
 };
 
 #[cfg(target_arch = "x86_64")]
-use super::x87::{ComplexLongDouble, LongDouble};
+use super::x87::{self, ComplexLongDouble, LongDouble};
 
 /// One operation on one type.
 pub trait Combine {
@@ -71,12 +71,37 @@ operations! {
         |a, b| if b < a { b } else { a };
     Max for [u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, f32, f64, #[cfg(target_arch = "x86_64")] LongDouble]:
         |a, b| if b > a { b } else { a };
-    Sum for [f32, f64, #[cfg(target_arch = "x86_64")] LongDouble]: |a, b| a + b;
-    Product for [f32, f64, #[cfg(target_arch = "x86_64")] LongDouble]: |a, b| a * b;
-    ComplexSum for [ComplexF32, ComplexF64, #[cfg(target_arch = "x86_64")] ComplexLongDouble]:
+    Sum for [f32, f64]: |a, b| a + b;
+    Product for [f32, f64]: |a, b| a * b;
+    ComplexSum for [ComplexF32, ComplexF64]:
         |a, b| T::new(a.re + b.re, a.im + b.im);
     ComplexProduct for [ComplexF32, ComplexF64, #[cfg(target_arch = "x86_64")] ComplexLongDouble]:
         |a, b| T::new(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
+}
+
+/// Defines operations on x87 numbers, which lie at these offsets in a value.
+macro_rules! in_place {
+    ($($name:ident for $type:ident: $update:ident at $offsets:expr;)*) => {$(
+        #[cfg(target_arch = "x86_64")]
+        impl Combine for $name<$type> {
+            type Value = $type;
+            const VECTORISES: bool = false;
+
+            #[inline(always)]
+            unsafe fn apply(to: *mut u8, from: *const u8) {
+                for at in $offsets {
+                    // SAFETY: the caller vouches for a value at each.
+                    unsafe { x87::$update(to.add(at), from.add(at)) };
+                }
+            }
+        }
+    )*};
+}
+
+in_place! {
+    Sum for LongDouble: add_to at [0];
+    Product for LongDouble: multiply_by at [0];
+    ComplexSum for ComplexLongDouble: add_to at [0, size_of::<LongDouble>()];
 }
 
 /// A value-index pair.

@@ -44,26 +44,33 @@ macro_rules! x87 {
 }
 
 macro_rules! operator {
-    ($trait:ident, $method:ident, $instruction:literal) => {
+    ($trait:ident, $method:ident, $in_place:ident, $instruction:literal) => {
+        /// Updates the number at `to`. A copy of the result would stall on its ten-byte store.
+        ///
+        /// # Safety
+        ///
+        /// Both must point to a number, at any alignment.
+        #[inline(always)]
+        pub unsafe fn $in_place(to: *mut u8, from: *const u8) {
+            x87!(to, from, [$instruction, "fstp tbyte ptr [{a}]"]);
+        }
+
         impl $trait for LongDouble {
             type Output = Self;
 
             #[inline]
             fn $method(mut self, other: Self) -> Self {
-                x87!(
-                    &raw mut self.0,
-                    &raw const other.0,
-                    [$instruction, "fstp tbyte ptr [{a}]", "fstp st(0)"]
-                );
+                // SAFETY: both are numbers.
+                unsafe { $in_place(self.0.as_mut_ptr(), other.0.as_ptr()) };
                 self
             }
         }
     };
 }
 
-operator!(Add, add, "fadd st, st(1)");
-operator!(Sub, sub, "fsub st, st(1)");
-operator!(Mul, mul, "fmul st, st(1)");
+operator!(Add, add, add_to, "faddp");
+operator!(Sub, sub, subtract_from, "fsubrp st(1), st");
+operator!(Mul, mul, multiply_by, "fmulp");
 
 impl PartialEq for LongDouble {
     #[inline]

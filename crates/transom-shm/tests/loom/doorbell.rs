@@ -76,17 +76,24 @@ fn each_watcher_sees_the_change_or_is_named() {
 
 #[test]
 fn a_watcher_sees_the_unlock_or_is_named() {
-    model(|| {
-        let room = Arc::<Room>::default();
-        assert!(room.lock.try_lock(LockMode::Exclusive, Rank(0)));
-        let waiter = spawn(&room, |room| {
-            room.watchers.add(1);
-            room.lock.try_lock(LockMode::Exclusive, Rank(1))
+    // Under loom, the second turn in a row starts a lease and the third is on it.
+    for earlier_turns in 0..3 {
+        model(move || {
+            let room = Arc::<Room>::default();
+            for _ in 0..earlier_turns {
+                assert!(room.lock.try_lock(LockMode::Exclusive, Rank(0)));
+                room.lock.unlock(LockMode::Exclusive, true);
+            }
+            assert!(room.lock.try_lock(LockMode::Exclusive, Rank(0)));
+            let waiter = spawn(&room, |room| {
+                room.watchers.add(1);
+                room.lock.try_lock(LockMode::Exclusive, Rank(1))
+            });
+            room.lock.unlock(LockMode::Exclusive, true);
+            let named = room.watchers.take();
+            assert!(waiter.join().unwrap() || named == 0b10, "the waiter was forgotten");
         });
-        room.lock.unlock(LockMode::Exclusive);
-        let named = room.watchers.take();
-        assert!(waiter.join().unwrap() || named == 0b10, "the waiter was forgotten");
-    });
+    }
 }
 
 #[test]
@@ -96,7 +103,7 @@ fn the_second_in_a_queue_sees_the_first_go_in_or_is_named() {
         assert!(room.lock.try_lock(LockMode::Exclusive, Rank(0)));
         assert!(!room.lock.advance(LockMode::Shared, Rank(1), &mut first));
         assert!(!room.lock.advance(LockMode::Shared, Rank(2), &mut second));
-        room.lock.unlock(LockMode::Exclusive);
+        room.lock.unlock(LockMode::Exclusive, false);
         let waiter = spawn(&room, move |room| {
             room.watchers.add(2);
             room.lock.advance(LockMode::Shared, Rank(2), &mut second)

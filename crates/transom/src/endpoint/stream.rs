@@ -113,7 +113,7 @@ pub(crate) struct Stream {
     pub(super) costs: VecDeque<usize>,
     pub(super) debt: usize,
     pub(super) batches_done: u64,
-    /// The latest batch whose reply is not [`Header::UNHURRIED`].
+    /// The latest batch whose reply a fence must wait for.
     pub(super) hurried: u64,
     /// The batch that carried the latest gate.
     pub(super) gated: u64,

@@ -191,15 +191,14 @@ impl Window {
                         .fetches()
                         .then(|| unsafe { Landing::new(fetch, result.side(skip)) }),
                 };
-                // SAFETY: the caller vouches for the data.
-                unsafe {
-                    outbound.push(
-                        stream,
-                        entry,
-                        if unhurried { Haste::Unhurried } else { Haste::Prompt },
-                    )
-                };
                 skip += piece;
+                let haste = match (unhurried, skip < len) {
+                    (true, _) => Haste::Unhurried,
+                    (false, true) => Haste::Followed,
+                    (false, false) => Haste::Prompt,
+                };
+                // SAFETY: the caller vouches for the data.
+                unsafe { outbound.push(stream, entry, haste) };
                 Ok(outbound.stream(stream).ticket(fetch))
             })?;
             if skip == len || sent.is_err() {

@@ -97,9 +97,9 @@ impl<'a> Wait<'a> {
         Self { stalls: true, began, ..self }
     }
 
-    fn needs_this_core(&self) -> bool {
+    fn needs_this_core(&self) -> Option<bool> {
         let barrier = self.meeting.zip(self.subject.barrier);
-        barrier.is_none_or(|(meeting, (_, number))| meeting.lacks_one_from_here(number))
+        barrier.map(|(meeting, (_, number))| meeting.lacks_one_from_here(number))
     }
 
     pub fn until(self, deadline: Option<Instant>) -> Self {
@@ -182,7 +182,7 @@ impl Runtime {
                 let naps = terms.naps || self.idle_hook.get().is_some();
                 bell.sleep(armed, limit.into_iter().chain(naps.then_some(NAP)).min());
             }
-            None => match pace.pause_unless_needed(|| terms.needs_this_core()) {
+            None => match pace.pause_knowing(|| terms.needs_this_core()) {
                 Paused::Spun => {}
                 Paused::Yielded => *yields = yields.wrapping_add(1),
                 Paused::Tired => {

@@ -32,6 +32,8 @@ pub(crate) enum Haste {
     Prompt,
     /// No: it is in an active-target epoch. Its reply may wait for other traffic to share a packet.
     Unhurried,
+    /// Only for the reply to the next piece of the same operation, with which it may travel.
+    Followed,
 }
 
 pub(crate) struct Outbound {
@@ -205,7 +207,7 @@ impl Outbound {
 
     /// Adds a record that touches no window memory, and sends its batch.
     pub fn push_control(&mut self, id: StreamId, code: Code, op: u8, offset: u64, payload: &[u8]) {
-        let unawaited = code == Code::Complete;
+        let unawaited = matches!(code, Code::Complete | Code::Mail);
         let haste = if unawaited { Haste::Unhurried } else { Haste::Prompt };
         // SAFETY: the payload is a slice.
         unsafe { self.push(id, Entry::control(code, op, offset, payload), haste) };
@@ -261,9 +263,12 @@ impl Outbound {
         let stream = &mut self.streams[id.0 as usize];
         let writes_only = stream.header.fetched == 0 && stream.header.flags & Header::ATOMIC == 0;
         let far = self.channels[stream.channel].party == self.board.agent();
-        if haste == Haste::Unhurried && far && writes_only && stream.debt < self.credit / 2 {
+        let may_wait = far && stream.debt < self.credit / 2;
+        let unawaited = may_wait && haste == Haste::Unhurried && writes_only;
+        if unawaited || may_wait && haste == Haste::Followed && stream.header.fetched == 0 {
             stream.header.flags |= Header::UNHURRIED;
-        } else {
+        }
+        if !unawaited {
             stream.hurried = stream.sent() + 1;
         }
         let Stream { header, open, .. } = &*stream;
@@ -276,7 +281,7 @@ impl Outbound {
             unsafe { kernel::copy_bytes(earlier.as_mut_ptr(), open.as_ptr(), open.len()) };
             fill(room);
         });
-        if haste == Haste::Prompt {
+        if haste != Haste::Unhurried {
             channel.urgent = channel.awaited;
         }
         if header.window != wire::MAILBOX {
