@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import peers
@@ -113,7 +114,7 @@ def programs(folder: Path) -> None:
         return [max(float(cell), 0.005) for row in rows for cell in row[wanted]]
 
     # Each program's command, and how to find its times.
-    works = {
+    works: dict[str, tuple[str, Callable[[str], list[float]]]] = {
         "Coarray stencil": (f"{folder}/stencil", lambda text: [numbers(text)["step"]]),
         "Global Arrays' perf2": (perf2, lambda text: columns(text, slice(2, None, 2))),
         "IMB-RMA's puts and gets": (f"{imb} Unidir_put Unidir_get Bidir_put Bidir_get", lambda text: columns(text, slice(2, 3))),
@@ -157,7 +158,8 @@ def cpu(_: Path) -> None:
     }
     kinds, rows = ("Ranks", "Service threads", "Agents"), []
     for name, run in runs.items():
-        threads, started = {}, time.monotonic()
+        threads: dict[tuple[str, str], tuple[str, float]] = {}
+        started = time.monotonic()
         with subprocess.Popen(shlex.split(f"{TRANSOM} run -n 2 {run}"), stdout=subprocess.DEVNULL) as job:
             while job.poll() is None:
                 threads |= cpu_seconds(job.pid)

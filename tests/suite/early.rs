@@ -57,6 +57,12 @@ fn ranks_on_one_core_mix_short_puts_with_operations_that_wait_for_the_post() {
                         3 => e.read(right, at(1), &mut sum),
                         4 => e.put_request(right, at(2), &number)?.wait(),
                         5 => e.signal(right, Signal::set(0, number.into())),
+                        6 => {
+                            e.put_signal(right, at(2), &number, Signal::set(1, number.into()))?;
+                            w.wait_signal(1, number.into())?;
+                            assert_eq!(w.own.load(2)?, number);
+                            Ok(())
+                        }
                         _ => Ok(()),
                     }
                 })?;
@@ -65,7 +71,7 @@ fn ranks_on_one_core_mix_short_puts_with_operations_that_wait_for_the_post() {
                     0 | 1 => expected[3..].fill(number),
                     2 => expected[1] += 1,
                     3 => assert_eq!(sum, expected[1]),
-                    4 => expected[2] = number,
+                    4 | 6 => expected[2] = number,
                     5 => assert_eq!(w.signal_value(0)?, number.into()),
                     _ => {}
                 }

@@ -108,12 +108,13 @@ impl Segment {
         let refused = refused::<io::Error>("allocate", self.len);
         let start = self.range(offset, len).ok_or(refused(io::ErrorKind::InvalidInput.into()))?;
         let advise = |at: usize, len: usize, advice: libc::c_int| {
-            // SAFETY: the range is in this mapping, and neither advice changes its contents.
+            // SAFETY: the range is in this mapping, and no advice here changes its contents.
             let failed = unsafe { libc::madvise(start.wrapping_add(at).cast(), len, advice) } != 0;
             if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
         };
-        // Shared memory seldom gets huge pages unasked. The kernel makes one out of a single small
-        // one, sooner than it makes the other 511. If it will not, small ones do the same job.
+        // Few hosts heed the first advice for shared memory. The kernel will still make a huge page
+        // from one small one, sooner than it makes the other 511. If not, small ones do the job.
+        let _ = advise(0, len, libc::MADV_HUGEPAGE);
         let _ = (0..len / HUGE).try_for_each(|page| {
             advise(page * HUGE, 1, libc::MADV_POPULATE_WRITE)?;
             advise(page * HUGE, HUGE, MADV_COLLAPSE)

@@ -292,10 +292,8 @@ impl Router {
         stats.parked_bytes.set(self.targets.parked_bytes());
         stats.link_backlog.set(links().map(|link| link.outgoing.len()).sum());
         stats.rank_backlog.set(self.clients.iter().flatten().map(Client::backlog).sum());
-        let queued = stats.link_backlog.get() + stats.rank_backlog.get();
-        stats
-            .heap_bytes
-            .set(queued as usize + self.targets.heap_bytes() + self.groups.heap_bytes());
+        let queued = (stats.link_backlog.get() + stats.rank_backlog.get()) as usize;
+        stats.heap_bytes.set(queued + self.targets.heap_bytes() + self.groups.heap_bytes());
         stats.transfers.set(links().map(|link| link.transfers.waiters().count()).sum());
     }
 

@@ -28,6 +28,8 @@ pub(super) struct Operation<'a> {
     pub result: Local<'a>,
     /// The packed bytes that it touches at the target.
     pub len: usize,
+    /// Whether a signal comes next, with which it can share a batch.
+    pub followed: bool,
 }
 
 impl<'a> Operation<'a> {
@@ -41,6 +43,7 @@ impl<'a> Operation<'a> {
             data: buffer,
             result: buffer,
             len,
+            followed: false,
         }
     }
 }
@@ -62,9 +65,25 @@ impl Window {
     /// operation is complete.
     #[inline(always)]
     pub unsafe fn put(&self, from: Local<'_>, to: Remote<'_>) -> Result<Ticket> {
-        let len = self.fit(from.layout.size(), to.layout.size(), true)?;
         // SAFETY: the caller's promise.
-        unsafe { self.perform(Operation::copy(Kind::Put, Code::Put, from, len), to) }
+        unsafe { self.put_then(from, to, false) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Window::put`].
+    #[inline(always)]
+    pub(super) unsafe fn put_then(
+        &self,
+        from: Local<'_>,
+        to: Remote<'_>,
+        signal: bool,
+    ) -> Result<Ticket> {
+        let len = self.fit(from.layout.size(), to.layout.size(), true)?;
+        let put =
+            Operation { followed: signal, ..Operation::copy(Kind::Put, Code::Put, from, len) };
+        // SAFETY: the caller's promise.
+        unsafe { self.perform(put, to) }
     }
 
     /// Copies from the target to `into`, which must have room for it.

@@ -1,7 +1,8 @@
 //! Active-target synchronisation: fence, and post, start, complete and wait.
 //!
 //! A post sends nothing. It flips a bit at the target, which an origin on the node reads, and for
-//! which a batch waits there if it is from another node or [early](super::early). So an epoch costs one message.
+//! which a batch waits there if it is from another node or [early](super::early). So an epoch
+//! costs one message.
 //!
 //! A fence waits for its operations' replies and then runs a barrier. Between just two nodes over
 //! TCP it does not wait for the replies to puts: everything is applied in the order sent, and the

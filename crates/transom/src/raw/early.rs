@@ -31,6 +31,7 @@ impl Window {
         let suits = waits()
             && operation.code == Code::Put
             && operation.len > 0
+            && !operation.followed
             && (target.base.is_null() || transom_shm::core_is_shared())
             && at.rank != self.group.rank()
             && !(self.dynamic || self.runtime.check_races || target.control.as_ref()?.is_closed());

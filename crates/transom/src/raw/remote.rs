@@ -100,7 +100,10 @@ impl Window {
     ) -> Result<(Path, Ticket)> {
         let path = self.targets[at.rank.index()].batch_path;
         let rdma = path == Path::RdmaBatch;
-        if path != Path::Inbox && !operation.code.is_atomic() && self.suits_transfers(at, rdma) {
+        if path != Path::Inbox
+            && !operation.code.is_atomic()
+            && self.suits_transfers(at, rdma, operation.followed)
+        {
             // SAFETY: the caller's promise.
             let (route, ticket) = unsafe { self.transfer(operation, at, offset)? };
             return Ok((if rdma { route } else { path }, ticket));
@@ -134,9 +137,9 @@ impl Window {
     }
 
     #[inline]
-    fn suits_transfers(&self, at: &Remote<'_>, rdma: bool) -> bool {
+    fn suits_transfers(&self, at: &Remote<'_>, rdma: bool, followed: bool) -> bool {
         let (least, size) = (if rdma { RDMA_RUN } else { TCP_RUN }, at.layout.size());
-        let lone = rdma && at.layout.as_run().is_some();
+        let lone = rdma && !followed && at.layout.as_run().is_some();
         let long = size >= least && mean_run(at.layout) >= least;
         if !(lone || long) || self.descriptions[at.rank.index()].mapped == 0 {
             return false;
@@ -192,7 +195,7 @@ impl Window {
                         .then(|| unsafe { Landing::new(fetch, result.side(skip)) }),
                 };
                 skip += piece;
-                let haste = match (unhurried, skip < len) {
+                let haste = match (unhurried, skip < len || operation.followed) {
                     (true, _) => Haste::Unhurried,
                     (false, true) => Haste::Followed,
                     (false, false) => Haste::Prompt,

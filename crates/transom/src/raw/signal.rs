@@ -54,7 +54,7 @@ impl Window {
     ) -> Result<Ticket> {
         self.check_signal(signal.index)?;
         // SAFETY: the caller's promise.
-        let ticket = unsafe { self.put(from, to)? };
+        let ticket = unsafe { self.put_then(from, to, true)? };
         self.raise(to.rank, signal, if ticket.is_done() { Code::Signal } else { Code::PutSignal })?;
         Ok(ticket)
     }

@@ -1,20 +1,21 @@
-//! Gathers records into batches, sends them, and takes the replies.
+//! Gathers records into batches, and sends them.
 //!
 //! A record for an idle stream leaves at once. One that finds earlier work unanswered, or a gate
 //! unsent, joins the open batch, which leaves when it is full or somebody waits for it.
 
 mod plans;
+mod replies;
 mod transfers;
 
 use bytemuck::Pod;
 use slab::Slab;
 use transom_core::Rank;
-use transom_core::wire::{self, Code, Done, Fault, Gate, Header, Record, Tag};
+use transom_core::wire::{self, Code, Fault, Gate, Header, Record, Tag};
 use transom_shm::{ActivityLog, Board, kernel};
 
 use super::channel::Channel;
 use super::stream::{Fetch, Stream, StreamId};
-use super::{Entry, TRUSTED, Ticket};
+use super::{Entry, Ticket};
 use crate::memory::{Block, FreeList};
 
 /// A record with this much payload is written straight into the ring, which ends its batch.
@@ -32,7 +33,7 @@ pub(crate) enum Haste {
     Prompt,
     /// No: it is in an active-target epoch. Its reply may wait for other traffic to share a packet.
     Unhurried,
-    /// Only for the reply to the next piece of the same operation, with which it may travel.
+    /// Only for the reply to what comes next, a further piece or a signal, with which it may travel.
     Followed,
 }
 
@@ -136,8 +137,8 @@ impl Outbound {
         stream.open.is_empty() && std::mem::take(&mut stream.header.gate) != 0
     }
 
-    /// Adds a short put or accumulate to a batch that is open already and has room for
-    /// it, and returns its ticket. This is what a burst does nearly every time.
+    /// Adds a short put or accumulate to a batch that is open already and has room for it, and
+    /// returns its ticket. This is what a burst does nearly every time.
     #[inline(always)]
     pub fn append(&mut self, id: StreamId, record: [u64; 2], payload: &[u8]) -> Option<Ticket> {
         let stream = self.stream(id);
@@ -167,8 +168,8 @@ impl Outbound {
         let (len, reply) = (entry.len(), entry.record.reply(entry.code));
         let stream = &self.streams[id.0 as usize];
         // A rank that is not waiting for the batch serves it no sooner for having it early.
-        let held =
-            haste == Haste::Unhurried && self.channels[stream.channel].party != self.board.agent();
+        let near = self.channels[stream.channel].party != self.board.agent();
+        let held = haste == Haste::Followed || haste == Haste::Unhurried && near;
         let limit = self.channels[stream.channel].max_message - size_of::<(Header, Fault)>();
         if stream.open.len() + len > limit || stream.header.fetched as usize + reply > limit {
             self.send(id);
@@ -315,68 +316,5 @@ impl Outbound {
 
     pub fn is_bound(&self, number: u64) -> bool {
         self.binds.1 >= number
-    }
-
-    /// Wakes the service threads of ranks that have batches of ours waiting: all of them if
-    /// `insist`, and otherwise those that have urgent ones and have taken none since the last time.
-    pub fn nudge(&mut self, insist: bool) {
-        for Channel { party, requests, awaited, urgent, .. } in &mut self.channels {
-            if *awaited > 0
-                && *party != self.board.agent()
-                && if insist { !requests.is_drained() } else { *urgent > 0 && requests.is_stuck() }
-            {
-                self.board.service_bell(*party).ring();
-            }
-        }
-    }
-
-    #[inline]
-    pub(super) fn poll(&mut self) -> bool {
-        let mut worked = false;
-        for index in 0..self.channels.len() {
-            let channel = &self.channels[index];
-            if channel.awaited > 0 || channel.requests.backlog() > 0 {
-                worked |= self.poll_channel(index);
-            }
-        }
-        worked
-    }
-
-    fn poll_channel(&mut self, index: usize) -> bool {
-        let Self { channels, streams, staging, binds, board, .. } = self;
-        let channel = &mut channels[index];
-        let (mut taken, sent) = (0, channel.requests.catch_up());
-        while channel.awaited > 0
-            && let Some(entry) = channel.replies.peek().expect(TRUSTED)
-        {
-            // SAFETY: the producer is a rank of this job or its agent.
-            let mut message = unsafe { entry.bytes() };
-            taken += 1;
-            match Tag::of(message).expect(TRUSTED) {
-                Tag::Reply => {
-                    let header: Header = wire::take(&mut message).expect(TRUSTED);
-                    streams[header.stream as usize].absorb(header, message);
-                }
-                Tag::Bound => binds.1 += 1,
-                tag => {
-                    let Done { stream, .. } = wire::take(&mut message).expect(TRUSTED);
-                    let start =
-                        staging.as_ref().map_or(std::ptr::null(), |(block, _)| block.as_ptr());
-                    let used = streams[stream as usize].finish_transfer(tag == Tag::Done, start);
-                    staging
-                        .iter_mut()
-                        .zip(used)
-                        .for_each(|((_, free), (at, len))| free.give(at, len));
-                }
-            }
-            channel.replies.pop();
-            channel.awaited -= 1;
-            channel.urgent = channel.urgent.saturating_sub(1);
-        }
-        // The server may be asleep for want of room, but only if more replies are due.
-        if sent || taken > 0 && channel.awaited > 0 {
-            board.wake(channel.party);
-        }
-        sent || taken > 0
     }
 }

@@ -1,0 +1,72 @@
+//! Takes the replies to batches, transfers and binds, and chases those that are late.
+
+use transom_core::wire::{self, Done, Header, Tag};
+
+use super::Outbound;
+use crate::endpoint::TRUSTED;
+use crate::endpoint::channel::Channel;
+
+impl Outbound {
+    /// Wakes the service threads of ranks that have batches of ours waiting: all of them if
+    /// `insist`, and otherwise those that have urgent ones and have taken none since the last time.
+    pub fn nudge(&mut self, insist: bool) {
+        for Channel { party, requests, awaited, urgent, .. } in &mut self.channels {
+            if *awaited > 0
+                && *party != self.board.agent()
+                && if insist { !requests.is_drained() } else { *urgent > 0 && requests.is_stuck() }
+            {
+                self.board.service_bell(*party).ring();
+            }
+        }
+    }
+
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        let mut worked = false;
+        for index in 0..self.channels.len() {
+            let channel = &self.channels[index];
+            if channel.awaited > 0 || channel.requests.backlog() > 0 {
+                worked |= self.poll_channel(index);
+            }
+        }
+        worked
+    }
+
+    pub(super) fn poll_channel(&mut self, index: usize) -> bool {
+        let Self { channels, streams, staging, binds, board, .. } = self;
+        let channel = &mut channels[index];
+        let (mut taken, sent) = (0, channel.requests.catch_up());
+        while channel.awaited > 0
+            && let Some(entry) = channel.replies.peek().expect(TRUSTED)
+        {
+            // SAFETY: the producer is a rank of this job or its agent.
+            let mut message = unsafe { entry.bytes() };
+            taken += 1;
+            match Tag::of(message).expect(TRUSTED) {
+                Tag::Reply => {
+                    let header: Header = wire::take(&mut message).expect(TRUSTED);
+                    streams[header.stream as usize].absorb(header, message);
+                }
+                Tag::Bound => binds.1 += 1,
+                tag => {
+                    let Done { stream, .. } = wire::take(&mut message).expect(TRUSTED);
+                    let start =
+                        staging.as_ref().map_or(std::ptr::null(), |(block, _)| block.as_ptr());
+                    let used = streams[stream as usize].finish_transfer(tag == Tag::Done, start);
+                    staging
+                        .iter_mut()
+                        .zip(used)
+                        .for_each(|((_, free), (at, len))| free.give(at, len));
+                }
+            }
+            channel.replies.pop();
+            channel.awaited -= 1;
+            channel.urgent = channel.urgent.saturating_sub(1);
+        }
+        // The server may be asleep for want of room, but only if more replies are due.
+        if sent || taken > 0 && channel.awaited > 0 {
+            board.wake(channel.party);
+        }
+        sent || taken > 0
+    }
+}
