@@ -8,7 +8,7 @@ use transom::{ErrorKind, Job, Op, Rank, Result};
 use crate::failures::pass_round;
 use crate::faults::{Fault, strike};
 use crate::harness::{
-    Cluster, Holdings, everywhere, hear, setting, short_or_full, status_kib, tell,
+    Cluster, Holdings, eventually, everywhere, hear, setting, short_or_full, status_kib, tell,
 };
 use crate::model::random_job;
 
@@ -87,7 +87,10 @@ fn windows_made_and_freed_in_turn_or_a_thousand_at_once_leave_ranks_and_agents_a
         let held = [0, 1].map(|node| {
             let agent = &cluster.agents[node];
             let mappings = Holdings::of(&agent.proc()).shared_mappings;
-            (mappings, agent.metric(&["transom_resources_held"]))
+            // The heap also counts whatever is queued at that moment.
+            let emptied = || (agent.metric(&["resources_held", "heap-bytes"]) < 1024).then_some(());
+            assert!(eventually(emptied).is_some(), "the agent still holds windows or groups");
+            (mappings, ["pinned", "segments"].map(|of| agent.metric(&["resources_held", of])))
         });
         job.tell(0..3, "go");
         held

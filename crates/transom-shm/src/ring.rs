@@ -3,6 +3,7 @@
 //! A message starts on a cache line, with a word that holds its length. The consumer polls
 //! that word, so a small message and the news of it arrive in one line. The producer zeroes
 //! the next message's word before it publishes this one, so old bytes never look like news.
+//! The word holds the lap as well, so no garbage can have the consumer go round for ever.
 //!
 //! Each end keeps its position privately. The producer reads the consumer's only when short of room.
 
@@ -39,6 +40,12 @@ impl<W: Deref<Target = [AtomicU64]>> End<W> {
     #[inline]
     fn capacity(&self) -> usize {
         self.words.len() - PREFIX
+    }
+
+    /// The high half of the word of a message at `position`.
+    #[inline]
+    fn lap(&self, position: usize) -> u64 {
+        ((position >> self.capacity().trailing_zeros()) as u64) << 32
     }
 
     #[inline]
@@ -90,7 +97,8 @@ impl<W: Deref<Target = [AtomicU64]>> Producer<W> {
     pub fn commit(&mut self, len: usize) {
         let next = self.reserved + footprint(len);
         self.end.at(next)[0].store(0, Relaxed);
-        self.end.at(self.reserved)[0].store(len as u64 + 1, Release);
+        self.end.at(self.reserved)[0]
+            .store(self.end.lap(self.reserved) | (len as u64 + 1), Release);
         if self.reserved != self.end.position {
             self.end.at(self.end.position)[0].store(WRAP, Release);
         }
@@ -201,7 +209,11 @@ impl<W: Deref<Target = [AtomicU64]>> Consumer<W> {
             self.end.position += self.end.at(self.end.position).len();
             word = self.end.at(self.end.position)[0].load(Acquire);
         }
-        let Some(len) = (word as usize).checked_sub(1) else { return Ok(None) };
+        if word == 0 {
+            return Ok(None);
+        }
+        let len = u32::try_from((word ^ self.end.lap(self.end.position)).wrapping_sub(1));
+        let len = len.map_err(|_| Malformed("a ring entry from another lap"))? as usize;
         let words = self.end.at(self.end.position).get(1..footprint(len));
         let words = words.ok_or(Malformed("a ring entry that overruns its ring"))?;
         self.peeked = 1 + words.len();
@@ -227,6 +239,17 @@ mod tests {
 
     fn words() -> Vec<AtomicU64> {
         (0..PREFIX + 128).map(|_| AtomicU64::new(0)).collect()
+    }
+
+    #[test]
+    fn a_message_cannot_be_read_again_on_the_next_lap() {
+        let words = words();
+        let (mut producer, mut consumer) = (Producer::new(&*words), Consumer::new(&*words));
+        assert!(producer.push(&[1; 8]));
+        words[PREFIX + LINE].store(WRAP, Relaxed);
+        assert_eq!(consumer.peek().unwrap().map(Entry::size), Some(8));
+        consumer.pop();
+        assert_eq!(consumer.peek().err(), Some(Malformed("a ring entry from another lap")));
     }
 
     proptest! {
