@@ -4,9 +4,10 @@
 
 use std::time::Instant;
 
+use transom::raw::Assert;
 use transom::{ErrorKind, Group, Job, LockMode, Loss, Op, Rank, Result};
 
-use crate::harness::{Cluster, Fabric, Running, hear, placements, tell};
+use crate::harness::{Cluster, Fabric, Running, eventually, hear, placements, tell};
 
 const VICTIM: Rank = Rank(1);
 
@@ -353,4 +354,36 @@ fn an_access_epoch_that_a_loss_cuts_short_completes_at_none_of_its_targets() {
             carry_on(job, 3)
         });
     }
+}
+
+#[test]
+fn a_call_after_a_failed_fence_does_not_end_that_fence_for_the_others() {
+    let cluster = Cluster::start(1);
+    let job = cluster.job(&[0, 0, 0], |job| {
+        let window = job.create(vec![0u8; 1])?;
+        let outcome = window.fence(|e| {
+            tell("open");
+            hear();
+            // Rank 1 dies in the closing fence, before it can serve this.
+            if job.rank() == Rank(0) { e.put(Rank(1), 0, &1) } else { Ok(()) }
+        });
+        refused!(outcome, ErrorKind::PeerLost { rank: Rank(1), .. });
+        refused!(window.raw().fence(Assert::NO_SUCCEED), ErrorKind::PeerLost { rank: Rank(1), .. });
+        refused!(job.barrier(), ErrorKind::PeerLost { rank: Rank(1), .. });
+        tell("refused");
+        hear();
+        Ok(())
+    });
+    let job = job.start();
+    job.expect(0..3, "open");
+    job.tell([1], "go");
+    let asleep = || cluster.agents[0].metric(&["sleeping_threads", "fence"]) == 1;
+    eventually(|| asleep().then_some(())).expect("rank 1 waits in the fence");
+    job.ranks[1].kill();
+    for rank in [0, 2] {
+        job.tell([rank], "go");
+        job.expect([rank], "refused");
+    }
+    job.tell([0, 2], "end");
+    job.finish();
 }

@@ -90,7 +90,10 @@ pub fn work(job: &Job) -> Result<()> {
     let outcome: Result<()> = windows();
     tell(if outcome.is_ok() { "whole" } else { "loss" });
     if let Err(error) = outcome {
-        assert!(is_loss(&error), "seed {seed}: {error}");
+        // A rank that was first to learn of the loss may have detached its memory already.
+        let detached = matches!(error.kind(), ErrorKind::NotAttached { .. })
+            && eventually(|| job.lost().pop()).is_some();
+        assert!(is_loss(&error) || detached, "seed {seed}: {error}");
         // The news of a node's loss may come in parts, and a rank with no agent has no survivors.
         let recovered = job.survivors().and_then(|living| pass_round(&living));
         recovered.inspect_err(|error| assert!(is_loss(error), "{error}")).ok();

@@ -105,8 +105,9 @@ impl Barrier {
         if let Some(ballots) = turn.mismatch {
             return Err(mismatch(ballots).into());
         }
-        // A rank that counts as lost must not vote.
-        team.runtime.check_alive(if turn.abandoned { &team.members } else { &[] })?;
+        // A rank that knows of a loss may have left out calls, or operations. The others would
+        // take this call for the one that they are in.
+        team.runtime.check_alive(&team.members)?;
         turn.number += 1;
         let number = turn.number;
         self.meeting.arrive(self.seat, number, tag);

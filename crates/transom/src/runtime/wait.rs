@@ -290,12 +290,21 @@ impl Runtime {
             Ok(Err(Trouble::Refused(fault))) => Ok(Some(fault)),
             Ok(Err(Trouble::LinkFailed)) => {
                 let rank = self.endpoint.lock().outbound.stream(stream).target();
-                let loss = self.board.loss(rank).unwrap_or(Loss::LinkLost);
-                Err(self.abandon(stream, ErrorKind::PeerLost { rank, loss }.into()))
+                Err(self.abandon(stream, self.lose_link_to(rank)))
             }
             Err(error) if error.is_timeout() => Err(error),
             Err(error) => Err(self.abandon(stream, error)),
         }
+    }
+
+    /// The loss of a rank whose link has failed. The agents usually say why in a moment. If not,
+    /// it goes on the board all the same, where every call that fails for a loss must find it.
+    #[cold]
+    fn lose_link_to(&self, rank: Rank) -> Error {
+        let terms = Wait::on(WaitKind::Flush, std::slice::from_ref(&rank));
+        let _ = self.wait(terms.until(Some(Instant::now() + GRACE)), |_| self.board.loss(rank));
+        self.board.mark_lost(rank, Loss::LinkLost);
+        ErrorKind::PeerLost { rank, loss: self.board.loss(rank).unwrap_or(Loss::LinkLost) }.into()
     }
 
     /// Takes all of the caller's buffers back from a stream that `error` has ended.
