@@ -4,7 +4,7 @@
  *   features [PREFIX...]
  *
  * Prints "name nanoseconds" for each measurement whose name has one of the prefixes: the median of
- * three rounds on rank 0. Results are not checked here; rma_bench.c and the tests do that.
+ * three rounds on the slowest rank. Results are not checked here; rma_bench.c and the tests do that.
  */
 #include <mpi.h>
 #include <pthread.h>
@@ -38,7 +38,7 @@ static double round_of(void (*step)(void), int everyone, long steps) {
     for (long i = 0; (everyone || rank == 0) && i < steps; i++) step();
     double seconds = MPI_Wtime() - start;
     MPI_Win_fence(0, gate);
-    MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     return seconds;
 }
 

@@ -45,7 +45,7 @@ def features(folder: Path) -> None:
     def run(name: str, settings: str, layer: str = "") -> dict[str, float]:
         command = peers.command(name, settings, 2, folder, layer, HERE / "features.c")
         threads = [f"{kind}/threads" for kind in KINDS]
-        runs = (output([*command, *only], bool(layer), 150) for only in ([], threads))
+        runs = (output([*command, *only], bool(layer), 60) for only in ([], threads))
         return numbers("".join(runs))
 
     cells: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
