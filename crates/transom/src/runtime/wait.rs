@@ -20,8 +20,9 @@ const PATIENCE: Duration = Duration::from_millis(1);
 const POLLS: usize = 4;
 /// How long waits outlast news of a loss, which can overtake the lost rank's last messages.
 const GRACE: Duration = Duration::from_millis(50);
-/// The longest sleep where no wakeup exists.
-const NAP: Duration = Duration::from_micros(200);
+/// A sleep where no wakeup exists lasts a small part of the wait so far, within these bounds.
+/// Each waking interrupts an agent that shares the core.
+const NAPS: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(1)];
 /// How long a wait lasts before it is worth asking why.
 pub(crate) const STALL: Duration = Duration::from_secs(1);
 
@@ -175,12 +176,13 @@ impl Runtime {
         match armed.take() {
             _ if worked => pace.reset(),
             Some(armed) => {
+                let time = terms.began.map_or(Duration::ZERO, |began| began.elapsed());
                 notice.get_or_insert_with(|| {
-                    let time = terms.began.map_or(Duration::ZERO, |began| began.elapsed());
                     self.notices.post_wait(WaitNotice { subject: terms.subject, time })
                 });
                 let naps = terms.naps || self.idle_hook.get().is_some();
-                bell.sleep(armed, limit.into_iter().chain(naps.then_some(NAP)).min());
+                let nap = naps.then(|| (time / 8).clamp(NAPS[0], NAPS[1]));
+                bell.sleep(armed, limit.into_iter().chain(nap).min());
             }
             None => match pace.pause_knowing(|| terms.needs_this_core()) {
                 Paused::Spun => {}
