@@ -70,6 +70,12 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let settings = args.settings()?;
     start_logging(&settings, if private { LevelFilter::WARN } else { LevelFilter::INFO });
     raise_limits()?;
+    // Left to itself the allocator raises this, and then each thread's arena keeps megabytes.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only sets a number, before any other thread has started.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
+    };
 
     if private {
         let secret = std::env::var("TRANSOM_SECRET").context("TRANSOM_SECRET")?;
