@@ -154,7 +154,7 @@ impl Control {
 
     /// Whether `member` has been posted to an odd number of times.
     #[inline]
-    pub fn has_odd_posts(&self, member: Rank) -> bool {
+    fn has_odd_posts(&self, member: Rank) -> bool {
         let (word, mask) = self.bits(member, ODD);
         word.load(Acquire) & mask != 0
     }

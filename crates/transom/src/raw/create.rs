@@ -4,7 +4,6 @@ use std::ptr;
 
 use bytemuck::Zeroable;
 use transom_core::Rank;
-use transom_core::races::Ledger;
 use transom_core::wire::{BindWindow, Tag, Unbind};
 use transom_shm::{Control, Exposure, Memory, WaitKind};
 
@@ -239,16 +238,7 @@ impl Window {
             let exposure = unsafe { Exposure::new(self.own_control().clone(), memory) };
             self.runtime.endpoint.lock().inbox.served.exposures.insert(number, exposure);
         }
-        if self.runtime.check_races {
-            self.runtime
-                .endpoint
-                .lock()
-                .inbox
-                .served
-                .mailbox
-                .ledgers
-                .insert(number, Ledger::default());
-        }
+        self.forget_claims();
         if serves || self.runtime.check_races {
             self.runtime.start_service()?;
         }

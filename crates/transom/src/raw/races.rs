@@ -120,7 +120,7 @@ impl Window {
         self.ask_ledger(self.group.rank(), Code::Release, 0, &[])
     }
 
-    /// Empties this rank's ledger.
+    /// Gives this rank an empty ledger.
     #[inline]
     pub(super) fn forget_claims(&self) {
         if self.runtime.check_races {

@@ -2,6 +2,7 @@
 //! runs at the target are long, and otherwise as records in batches.
 
 use std::num::NonZeroU64;
+use std::sync::LazyLock;
 
 use transom_core::wire::{Code, Record, Shape, Tag};
 use transom_core::{Kind, Layout, Path, Rank};
@@ -44,9 +45,10 @@ pub(super) fn is_fine(layout: Layout<'_>) -> bool {
 impl Window {
     /// Whether the node has a core for each of the job's ranks.
     pub(super) fn has_own_cores(group: &Group) -> bool {
-        // SAFETY: it only reads a setting.
-        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-        group.runtime().board.ranks().len() as i64 <= cores
+        // SAFETY: it only reads a setting, though from a file, and so once for all windows.
+        static CORES: LazyLock<i64> =
+            LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) });
+        group.runtime().board.ranks().len() as i64 <= *CORES
     }
 
     /// Whether to pack a put that this rank could do itself, for the target to scatter at the
@@ -113,7 +115,7 @@ impl Window {
     }
 
     /// The short way for one more short operation in a burst that goes in batches. `head` is the
-    /// first word of its record. Everything travels in registers, which halves the time.
+    /// first word of its record. Everything travels in registers, as a copy through memory stalls.
     #[inline(never)]
     pub(super) fn join_batch(
         &self,
