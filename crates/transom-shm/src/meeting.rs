@@ -3,15 +3,21 @@
 //! Each rank writes its own seat, fences, and reads everyone's. So at least one of them sees
 //! all the others at its first look, and that one wakes the sleepers or, if the group spans
 //! nodes, tells the agent, which later publishes the verdict of the whole group.
+//!
+//! Between two barriers each rank may also pin one *note* to its seat, for the others to read.
 
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use transom_core::Rank;
 use transom_core::barrier::Vote;
 
 use crate::shared::{self, Atomics};
 use crate::sync::{Acquire, AtomicU64, Line, Relaxed, Release, SeqCst, fence};
 use crate::{Segment, Shared, Watchers};
+
+/// The most words in a note.
+const NOTE: usize = 31;
 
 #[derive(Debug)]
 #[repr(C)]
@@ -30,6 +36,8 @@ struct Seat {
     left: AtomicU64,
     /// The processor on which the rank last arrived.
     cpu: AtomicU64,
+    /// The barrier after which the note was pinned, and its words.
+    note: Line<(AtomicU64, [AtomicU64; NOTE])>,
 }
 
 // SAFETY: every field is made of atomics.
@@ -119,6 +127,26 @@ impl Meeting {
         let (released, words) = &self.head.verdict.0;
         (released.load(Acquire) >= number)
             .then(|| bytemuck::cast(words.each_ref().map(|word| word.load(Relaxed))))
+    }
+
+    /// Pins a note to `seat`, after barrier `number`. Wake the watchers next.
+    pub fn pin<T: Pod>(&self, seat: usize, number: u64, note: &T) {
+        const { assert!(size_of::<T>() <= 8 * NOTE) };
+        let ((pinned, words), mut values) = (&self.seats[seat].note.0, [0; NOTE]);
+        bytemuck::cast_slice_mut(&mut values)[..size_of::<T>()]
+            .copy_from_slice(bytemuck::bytes_of(note));
+        words.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
+        pinned.store(number, Release);
+        fence(SeqCst);
+    }
+
+    /// The note that `seat` has pinned after barrier `number`, if it has. It stays until the next.
+    pub fn note<T: Pod>(&self, seat: usize, number: u64) -> Option<T> {
+        let (pinned, words) = &self.seats[seat].note.0;
+        (pinned.load(Acquire) == number).then(|| {
+            let values = words.each_ref().map(|word| word.load(Relaxed));
+            bytemuck::pod_read_unaligned(&bytemuck::cast_slice(&values)[..size_of::<T>()])
+        })
     }
 
     /// Promises that the rank in `seat` will not look at the meeting again.

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 
 use rustc_hash::FxBuildHasher;
 use transom_core::Rank;
-use transom_core::barrier::Ballot;
+use transom_core::barrier::{Ballot, Vote};
 use transom_core::wire::{Arrive, Tag};
 use transom_shm::{BriefGuard, BriefLock, Meeting, WaitKind, WindowId};
 
@@ -60,7 +60,7 @@ fn mismatch(ballots: [Ballot; 2]) -> ErrorKind {
 #[derive(Default)]
 pub(crate) struct Progress {
     /// The number of barriers entered.
-    number: u64,
+    pub number: u64,
     /// The disagreement that ended the group.
     mismatch: Option<[Ballot; 2]>,
     /// Whether a barrier was given up, so that this rank is out of step.
@@ -94,17 +94,19 @@ impl Barrier {
         (!progress.abandoned).then_some(progress.number)
     }
 
-    /// Enters the next barrier without waiting for it.
     #[inline]
-    pub fn arrive(&self, team: &Team, tag: u64) -> Result<Turn<'_>> {
+    pub fn take_turn(&self) -> Result<Turn<'_>> {
         let why = "another thread is in a collective on this group; give each thread a duplicate";
-        let mut turn = self
+        let turn = self
             .progress
             .try_lock()
             .ok_or(ErrorKind::Synchronisation { call: "start a collective", why })?;
-        if let Some(ballots) = turn.mismatch {
-            return Err(mismatch(ballots).into());
-        }
+        turn.mismatch.map_or(Ok(turn), |ballots| Err(mismatch(ballots).into()))
+    }
+
+    /// Enters the next barrier without waiting for it.
+    #[inline]
+    pub fn arrive(&self, team: &Team, turn: &mut Turn<'_>, tag: u64) -> Result<()> {
         // A rank that knows of a loss may have left out calls, or operations. The others would
         // take this call for the one that they are in.
         team.runtime.check_alive(&team.members)?;
@@ -120,13 +122,21 @@ impl Barrier {
                 team.runtime.board.notify(self.meeting.watchers());
             }
         }
-        Ok(turn)
+        Ok(())
     }
 
     /// Waits until every rank has entered the next barrier, and checks their tags.
     #[inline]
     pub fn pass(&self, team: &Team, tag: u64) -> Result<Turn<'_>> {
-        let mut turn = self.arrive(team, tag)?;
+        let mut turn = self.take_turn()?;
+        turn.mismatch = self.vote(team, &mut turn, tag)?.dissent();
+        turn.mismatch.map_or(Ok(turn), |ballots| Err(mismatch(ballots).into()))
+    }
+
+    /// Waits until every rank has entered the next barrier.
+    #[inline]
+    pub fn vote(&self, team: &Team, turn: &mut Turn<'_>, tag: u64) -> Result<Vote> {
+        self.arrive(team, turn, tag)?;
         let (number, mut present) = (turn.number, 0);
         let mut vote = || {
             if self.spans_nodes {
@@ -148,18 +158,6 @@ impl Barrier {
         .watching(self.meeting.watchers());
         let vote = vote().map_or_else(|| team.runtime.wait(terms, |_| vote()), Ok);
         turn.abandoned = vote.is_err();
-        turn.mismatch = vote?.dissent();
-        match turn.mismatch {
-            None => Ok(turn),
-            Some(ballots) => Err(mismatch(ballots).into()),
-        }
-    }
-}
-
-impl Team {
-    /// The members on this node, ascending.
-    pub fn neighbours(&self) -> Vec<Rank> {
-        let ranks = (0..self.members.len() as u32).map(Rank);
-        ranks.filter(|rank| self.runtime.is_near(self.members[rank.index()])).collect()
+        vote
     }
 }

@@ -96,7 +96,7 @@ impl Group {
         let gather = |all: &mut [u8]| {
             // SAFETY: the caller vouches for the share, and `all` is at least as long.
             unsafe { kernel::copy(Side::packed(all.as_mut_ptr(), len), share.side(0), len) };
-            self.team().all_gather(all)
+            self.team().all_gather(all, |_| len)
         };
         // SAFETY: the caller's promise.
         unsafe { packed(all, gather) }

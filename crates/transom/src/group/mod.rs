@@ -2,6 +2,7 @@
 
 mod barrier;
 mod collectives;
+mod listing;
 mod state;
 mod team;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use barrier::{Call, Turn};
+pub(crate) use listing::Listing;
 use state::State;
 pub(crate) use team::Team;
 use transom_core::{NodeId, Rank};
@@ -46,6 +48,13 @@ impl Group {
     #[inline]
     pub(crate) fn meet(&self, tag: u64) -> Result<Turn<'_>> {
         self.0.barrier.pass(self.team(), tag)
+    }
+
+    /// Ends a collective with [`Team::agree`], which takes one barrier if every rank has succeeded.
+    pub(crate) fn agree<T>(&self, mut turn: Turn<'_>, outcome: Result<T>) -> Result<T> {
+        let tag = Call::CreateWindow.tag(outcome.is_ok());
+        let alike = self.0.barrier.vote(self.team(), &mut turn, tag)?.dissent().is_none();
+        if alike { outcome } else { self.team().agree(outcome) }
     }
 
     /// Hints that [`Group::meet`] comes next.
@@ -115,8 +124,7 @@ impl Group {
         };
         // No group's own id has the top bit set.
         let id = 1 << 63 | Call::Split.tag((self.team().id, &members, tag));
-        let team =
-            Team { runtime: self.runtime().clone(), id, members, rank: Rank(position as u32) };
+        let team = Team::new(self.runtime().clone(), id, members.into(), Rank(position as u32));
         self.0.subgroup(team).map(Self)
     }
 

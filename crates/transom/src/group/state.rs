@@ -43,7 +43,7 @@ impl State {
     pub fn world(runtime: Arc<Runtime>) -> Arc<Self> {
         let (meeting, rank) = (runtime.board.meeting(), runtime.rank);
         let members = (0..runtime.nodes.len() as u32).map(Rank).collect();
-        Self::new(Team { runtime, id: WORLD, members, rank }, meeting, None, None)
+        Self::new(Team::new(runtime, WORLD, members, rank), meeting, None, None)
     }
 
     fn new(
@@ -58,18 +58,19 @@ impl State {
     }
 
     /// Makes a group of `team`, whose id serves until the group has its own.
-    pub fn subgroup(self: &Arc<Self>, team: Team) -> Result<Arc<Self>> {
+    pub fn subgroup(self: &Arc<Self>, mut team: Team) -> Result<Arc<Self>> {
         let (world, runtime) = (self.world.as_ref().unwrap_or(self), &*team.runtime);
         world.sweep()?;
         let mut id = u64::from(runtime.rank.0) << 32 | u64::from(runtime.serial());
         team.broadcast(Rank(0), bytemuck::bytes_of_mut(&mut id))?;
         let seats = team.neighbours();
         let host = (seats[0] == team.rank).then(|| Host::new(id, &team, seats.len())).transpose();
-        let publish = |host: &Option<Host>| host.as_ref().map(|host| host.block.start.publish());
-        let (host, places) = team.agree(host, |host| publish(host).unwrap_or_default())?;
-        let (meeting, _) =
-            team.agree(open(runtime, places[seats[0].index()], seats.len()), |_| ())?;
-        Ok(Self::new(Team { id, ..team }, meeting, host, Some(world.clone())))
+        let place = host.iter().flatten().next().map(|host| host.block.start.publish());
+        let place = team.among(&seats).follow(place)?;
+        let meeting = place.map(|place| open(runtime, place, seats.len())).transpose();
+        let (host, meeting) = team.agree(host.and_then(|host| Ok((host, meeting?))))?;
+        team.id = id;
+        Ok(Self::new(team, meeting.expect("no host failed"), host, Some(world.clone())))
     }
 
     /// Frees the meetings that are no longer in use.
@@ -127,7 +128,7 @@ impl Drop for State {
         if self.survives.load(Relaxed) && !std::thread::panicking() {
             drop(barrier.pass(team, tag));
         } else {
-            drop(barrier.arrive(team, tag));
+            drop(barrier.take_turn().and_then(|mut turn| barrier.arrive(team, &mut turn, tag)));
         }
         barrier.meeting.leave(barrier.seat);
         let last = barrier.entered().unwrap_or(u64::MAX);

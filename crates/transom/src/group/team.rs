@@ -8,27 +8,66 @@ use transom_core::Rank;
 use crate::runtime::Runtime;
 use crate::{ErrorKind, Result};
 
+/// An `Option` that can be sent.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub(super) struct Maybe<T> {
+    present: u64,
+    value: T,
+}
+
+impl<T: Pod> Maybe<T> {
+    pub fn new(value: Option<T>) -> Self {
+        Self { present: value.is_some().into(), value: value.unwrap_or(T::zeroed()) }
+    }
+
+    pub fn get(self) -> Option<T> {
+        (self.present != 0).then_some(self.value)
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct Team {
     pub runtime: Arc<Runtime>,
     /// Keeps this team's mail apart from others'.
     pub id: u64,
     /// Each member's rank in the job.
-    pub members: Vec<Rank>,
+    pub members: Arc<[Rank]>,
     /// This rank's index in `members`.
     pub rank: Rank,
+    /// The ranks of the job whose loss ends its waits: the members of the whole collective.
+    needs: Arc<[Rank]>,
 }
 
 impl Team {
+    pub fn new(runtime: Arc<Runtime>, id: u64, members: Arc<[Rank]>, rank: Rank) -> Self {
+        Self { runtime, id, needs: members.clone(), members, rank }
+    }
+
     fn size(&self) -> usize {
         self.members.len()
     }
 
+    /// The members on this node, ascending.
+    pub fn neighbours(&self) -> Vec<Rank> {
+        let ranks = (0..self.size() as u32).map(Rank);
+        ranks.filter(|rank| self.runtime.is_near(self.members[rank.index()])).collect()
+    }
+
+    /// The team of some members, this rank among them, for a step of the same collective.
+    pub fn among(&self, ranks: &[Rank]) -> Self {
+        let members = ranks.iter().map(|rank| self.members[rank.index()]).collect();
+        let position =
+            ranks.iter().position(|&rank| rank == self.rank).expect("it lists this rank");
+        Self { members, rank: Rank(position as u32), ..self.clone() }
+    }
+
     fn send(&self, to: usize, bytes: &[u8]) -> Result<()> {
-        self.runtime.send_mail(self.members[to % self.size()], self.id, bytes, &self.members)
+        self.runtime.send_mail(self.members[to % self.size()], self.id, bytes, &self.needs)
     }
 
     fn receive(&self, from: usize, room: &mut [u8]) -> Result<()> {
-        self.runtime.read_mail(self.members[from % self.size()], self.id, room, &self.members)
+        self.runtime.read_mail(self.members[from % self.size()], self.id, room, &self.needs)
     }
 
     /// This rank's parent and children in the binomial tree under `root`, nearest child first.
@@ -63,50 +102,52 @@ impl Team {
         self.broadcast(Rank(0), bytes)
     }
 
-    /// Fills `all`, which starts with this rank's share, with every rank's in order.
-    pub fn all_gather(&self, all: &mut [u8]) -> Result<()> {
+    /// Fills `all`, which starts with this rank's share, with every rank's in order. `share` gives
+    /// the length of each.
+    pub fn all_gather(&self, all: &mut [u8], share: impl Fn(usize) -> usize) -> Result<()> {
         let (size, me) = (self.size(), self.rank.index());
-        let share = all.len() / size;
+        let bytes = |shares: usize| (me..me + shares).map(|rank| share(rank % size)).sum::<usize>();
         // Each step doubles the run of shares that starts with this rank's.
         for have in (0..size.next_power_of_two().ilog2()).map(|step| 1 << step) {
-            let len = share * usize::min(have, size - have);
-            self.send(me + size - have, &all[..len])?;
-            self.receive(me + have, &mut all[have * share..][..len])?;
+            let more = usize::min(have, size - have);
+            self.send(me + size - have, &all[..bytes(more)])?;
+            self.receive(me + have, &mut all[bytes(have)..bytes(have + more)])?;
         }
-        all.rotate_right(me * share);
+        all.rotate_left(bytes(size - me));
         Ok(())
     }
 
     pub fn gather<T: Pod>(&self, value: T) -> Result<Vec<T>> {
         let mut all = vec![value; self.size()];
-        self.all_gather(bytemuck::cast_slice_mut(&mut all))?;
+        self.all_gather(bytemuck::cast_slice_mut(&mut all), |_| size_of::<T>())?;
         Ok(all)
     }
 
-    /// Gathers what `publish` makes of each rank's success. If any failed, all fail, with the
-    /// first one's reason.
-    pub fn agree<S, T: Pod>(
-        &self,
-        outcome: Result<S>,
-        publish: impl FnOnce(&S) -> T,
-    ) -> Result<(S, Vec<T>)> {
-        #[derive(Clone, Copy, Pod, Zeroable)]
-        #[repr(C, packed)]
-        struct Share<T> {
-            /// The length of the reason for a failure, or 0.
-            failure: u64,
-            value: T,
-        }
+    /// The first rank's `value`.
+    pub fn follow<T: Pod>(&self, value: Option<T>) -> Result<Option<T>> {
+        let mut value = Maybe::new(value);
+        self.broadcast(Rank(0), bytemuck::bytes_of_mut(&mut value)).map(|()| value.get())
+    }
+
+    /// `outcome`, unless any rank's is a failure. Then all fail, with the first one's reason.
+    pub fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
         let mut reason = outcome.as_ref().err().map_or(Vec::new(), |e| e.to_string().into_bytes());
-        let value = outcome.as_ref().map_or(T::zeroed(), publish);
-        let shares = self.gather(Share { failure: reason.len() as u64, value })?;
-        let Some(first) = shares.iter().position(|share| share.failure != 0) else {
-            return Ok((outcome?, shares.iter().map(|share| share.value).collect()));
-        };
-        reason.resize(shares[first].failure as usize, 0);
-        self.broadcast(Rank(first as u32), &mut reason)?;
+        // The rank and the length of its reason, in an order in which the least is the first rank's.
+        let rank = if outcome.is_ok() { u32::MAX } else { self.rank.0 };
+        let mut first = (u64::from(rank) << 32 | reason.len() as u64).to_be_bytes();
+        self.all_reduce(&mut first, |ours, theirs| {
+            if *theirs < *ours {
+                ours.copy_from_slice(theirs);
+            }
+        })?;
+        let first = u64::from_be_bytes(first);
+        let rank = Rank((first >> 32) as u32);
+        if rank.0 == u32::MAX {
+            return outcome;
+        }
+        reason.resize(first as u32 as usize, 0);
+        self.broadcast(rank, &mut reason)?;
         outcome?;
-        let reason = String::from_utf8_lossy(&reason).into();
-        Err(ErrorKind::PeerFailed { rank: Rank(first as u32), reason }.into())
+        Err(ErrorKind::PeerFailed { rank, reason: String::from_utf8_lossy(&reason).into() }.into())
     }
 }

@@ -9,4 +9,4 @@ pub use buffer::Buffer;
 pub(crate) use buffer::bytes_for;
 pub(crate) use free_list::FreeList;
 pub use heap::Block;
-pub(crate) use heap::{Heap, Pointer, Published};
+pub(crate) use heap::{Heap, Mapping, Pointer, Published};

@@ -15,7 +15,7 @@ use transom_core::{Path, Rank};
 use transom_shm::{Control, WaitKind};
 
 use super::epochs::{Access, Epochs, State, all};
-use super::window::{Description, Window};
+use super::window::Window;
 use crate::group::Call;
 use crate::{Error, ErrorKind, Group, Result};
 
@@ -66,14 +66,13 @@ impl Window {
         drained
     }
 
-    /// Whether the group is on two nodes, which TCP joins, and agents apply all its batches.
-    pub(super) fn is_paired(group: &Group, descriptions: &[Description]) -> bool {
+    /// Whether the group is on two nodes, which TCP joins, and no race checker is in the way.
+    pub(super) fn can_pair(group: &Group) -> bool {
         let runtime = group.runtime();
         let mut far = group.team().members.iter().filter(|&&member| !runtime.is_near(member));
         let Some(&first) = far.next() else { return false };
         runtime.batch_path(first) == Path::Tcp
             && far.all(|&member| runtime.node_of(member) == runtime.node_of(first))
-            && descriptions.iter().all(|description| description.mapped != 0)
             && !runtime.check_races
     }
 

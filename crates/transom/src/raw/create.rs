@@ -1,6 +1,7 @@
 //! Makes and frees windows. Both are collective, and a failure on one rank is a failure on all.
 
 use std::ptr;
+use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use transom_core::Rank;
@@ -10,7 +11,7 @@ use transom_shm::{Control, Exposure, Memory, WaitKind};
 use super::Local;
 use super::window::{Description, Holdings, Target, Window};
 use crate::group::Call;
-use crate::memory::{Pointer, Published};
+use crate::memory::Pointer;
 use crate::{Error, Group, Result};
 
 /// Where a window's memory comes from. All ranks must choose alike, but for the sizes.
@@ -71,18 +72,41 @@ impl Own {
 
     /// The node's first rank allocates for all of them.
     fn contiguous(group: &Group, len: usize, holdings: &mut Holdings) -> Result<Self> {
-        let (team, heap) = (group.team(), &group.runtime().heap);
-        let (lens, near) = (team.gather(len)?, group.neighbours());
-        let sum =
-            |ranks: &[Rank]| ranks.iter().fold(0, |sum, r| lens[r.index()].saturating_add(sum));
-        let block = (near[0] == team.rank).then(|| heap.allocate(sum(near))).transpose();
-        let (block, starts) = team.agree(block, |block| {
-            block.as_ref().map_or(Published::default(), |block| block.start.publish())
-        })?;
+        let (here, heap) = (group.team().among(group.neighbours()), &group.runtime().heap);
+        let lens = here.gather(len)?;
+        let sum = |lens: &[usize]| lens.iter().fold(0, |sum, len| len.saturating_add(sum));
+        let block = (here.rank == Rank(0)).then(|| heap.allocate(sum(&lens))).transpose();
+        let block = group.team().agree(block)?;
+        let start = here.follow(block.as_ref().map(|block| block.start.publish()))?;
         holdings.blocks.extend(block);
-        let mut start = heap.open(&[starts[near[0].index()]])?.remove(0);
-        start.offset += sum(&near[..near.partition_point(|&rank| rank < team.rank)]);
+        let mut start = heap.open(start.as_slice())?.remove(0);
+        start.offset += sum(&lens[..here.rank.index()]);
         Ok(Self::mapped(start, len))
+    }
+
+    /// Gives the memory a control block, and describes the two.
+    fn describe(
+        &self,
+        group: &Group,
+        unit: usize,
+        dynamic: bool,
+        holdings: &mut Holdings,
+    ) -> Result<Description> {
+        if unit == 0 {
+            return Err(Error::invalid("a window's displacement unit must not be 0"));
+        }
+        let control = group.runtime().heap.allocate(Control::size(group.size()))?;
+        let description = Description {
+            number: group.runtime().serial(),
+            mapped: self.mapped.is_some().into(),
+            recalls: transom_shm::can_recall_leases().into(),
+            len: self.len,
+            unit: if dynamic { 1 } else { unit },
+            control: control.start.publish(),
+            memory: self.mapped.as_ref().map_or(Zeroable::zeroed(), Pointer::publish),
+        };
+        holdings.blocks.push(control);
+        Ok(description)
     }
 }
 
@@ -106,82 +130,72 @@ impl Window {
         unit: usize,
         lends_slices: bool,
     ) -> Result<Self> {
-        let (runtime, team) = (group.runtime(), group.team());
+        let runtime = group.runtime();
         let dynamic = matches!(flavor, Flavor::Dynamic);
         let contiguous = matches!(flavor, Flavor::AllocateContiguous(_));
-        let turn = group.meet(Call::CreateWindow.tag((
-            dynamic,
-            contiguous,
-            lends_slices,
-            runtime.check_races,
-        )))?;
-        let mut holdings = Holdings::default();
-        let prepared = Own::new(group, flavor, &mut holdings).and_then(|own| {
-            if unit == 0 {
-                return Err(Error::invalid("a window's displacement unit must not be 0"));
-            }
-            let control = runtime.heap.allocate(Control::size(group.size()))?;
-            let description = Description {
-                number: runtime.serial(),
-                mapped: own.mapped.is_some().into(),
-                recalls: transom_shm::can_recall_leases().into(),
-                len: own.len,
-                unit: if dynamic { 1 } else { unit },
-                control: control.start.publish(),
-                memory: own.mapped.as_ref().map_or(Zeroable::zeroed(), Pointer::publish),
+        let terms = (dynamic, contiguous, lends_slices, runtime.check_races);
+        let turn = group.meet(Call::CreateWindow.tag(terms))?;
+        let (mut holdings, index, mut window) =
+            (Holdings::default(), group.next_window(&turn), None);
+        let prepared = Own::new(group, flavor, &mut holdings)
+            .and_then(|own| Ok((own.describe(group, unit, dynamic, &mut holdings)?, own)));
+        let listed =
+            group.list(&turn, prepared.as_ref().ok().map(|own| own.0), &mut holdings.blocks);
+        let opened = prepared.and_then(|(description, own)| {
+            // Without a list some rank has failed, and all are about to hear why.
+            let Some(descriptions) = listed? else { return Ok(()) };
+            let all = |holds: fn(Description) -> bool| {
+                group.ranks().all(|rank| holds(descriptions.get(rank)))
             };
-            holdings.blocks.push(control);
-            Ok((own, description))
+            let window = window.insert(Self {
+                targets: Box::default(),
+                counters: runtime.counters.clone(),
+                board: runtime.board.clone(),
+                runtime: runtime.clone(),
+                group: group.clone(),
+                paired: Self::can_pair(group) && all(|part| part.mapped != 0),
+                has_own_cores: Self::has_own_cores(group),
+                leases: group.neighbours().len() == group.size() && all(|part| part.recalls != 0),
+                cut_short: false.into(),
+                locked_all: false.into(),
+                description,
+                descriptions,
+                index,
+                dynamic,
+                lends_slices,
+                epochs: Default::default(),
+                exposed_to: Default::default(),
+                exposed: false.into(),
+                probe: Default::default(),
+                name: Default::default(),
+                notice: Default::default(),
+                holdings: None,
+            });
+            window.map_targets(&own, &mut holdings)?;
+            // SAFETY: the caller's promise.
+            unsafe { window.expose(&own) }
         });
-        let ((own, _), descriptions) = team.agree(prepared, |(_, description)| *description)?;
-        let mut window = Self {
-            targets: Box::default(),
-            counters: runtime.counters.clone(),
-            board: runtime.board.clone(),
-            runtime: runtime.clone(),
-            group: group.clone(),
-            paired: Self::is_paired(group, &descriptions),
-            has_own_cores: Self::has_own_cores(group),
-            leases: group.neighbours().len() == group.size()
-                && descriptions.iter().all(|description| description.recalls != 0),
-            cut_short: false.into(),
-            locked_all: false.into(),
-            descriptions,
-            index: group.next_window(&turn),
-            dynamic,
-            lends_slices,
-            epochs: Default::default(),
-            exposed_to: Default::default(),
-            exposed: false.into(),
-            probe: Default::default(),
-            name: Default::default(),
-            notice: Default::default(),
-            holdings: None,
-        };
-        // SAFETY: the caller's promise.
-        let opened =
-            window.map_targets(&own, &mut holdings).and_then(|()| unsafe { window.expose(&own) });
-        if let Err(error) = team.agree(opened, |()| ()) {
-            window.withdraw();
+        if let Err(error) = group.agree(turn, opened) {
+            window.iter_mut().for_each(Self::withdraw);
+            if error.is_loss() {
+                runtime.quarantine.lock().push(Box::new(holdings));
+            }
             return Err(error);
         }
+        let mut window = window.expect("no rank failed");
         window.holdings = Some(holdings);
         window.post_notice();
         Ok(window)
     }
 
-    pub(super) fn own_description(&self) -> &Description {
-        &self.descriptions[self.group.rank().index()]
-    }
-
     /// This rank's number for the window.
     pub(super) fn number(&self) -> u32 {
-        self.own_description().number
+        self.description.number
     }
 
     /// Whether other processes reach this rank's part without its help.
     pub(crate) fn is_mapped(&self) -> bool {
-        self.own_description().mapped != 0
+        self.description.mapped != 0
     }
 
     fn spans_nodes(&self) -> bool {
@@ -190,12 +204,13 @@ impl Window {
 
     fn map_targets(&mut self, own: &Own, holdings: &mut Holdings) -> Result<()> {
         let near = self.group.neighbours();
-        let wanted = near.iter().map(|rank| &self.descriptions[rank.index()]);
+        let wanted = near.iter().map(|&rank| self.descriptions.get(rank));
         // A part that is not mapped lists its control block twice, to keep the pairs.
         let wanted =
             wanted.flat_map(|d| [d.control, if d.mapped != 0 { d.memory } else { d.control }]);
-        holdings.mappings = self.runtime.heap.open(&wanted.collect::<Vec<_>>())?;
-        let far = |(&Description { len, unit, .. }, &member): (&Description, &Rank)| Target {
+        let starts = self.runtime.heap.open(&wanted.collect::<Vec<_>>())?;
+        let far = |(Description { len, unit, mapped, .. }, &member): (Description, &Rank)| Target {
+            mapped: mapped != 0,
             batch_path: self.runtime.batch_path(member),
             direct: 0.into(),
             unit,
@@ -207,17 +222,20 @@ impl Window {
             stream: Default::default(),
             control: None,
         };
-        self.targets = self.descriptions.iter().zip(self.members()).map(far).collect();
-        for (rank, [control, memory]) in near.iter().zip(holdings.mappings.as_chunks().0) {
+        let descriptions = self.group.ranks().map(|rank| self.descriptions.get(rank));
+        self.targets = descriptions.zip(self.members()).map(far).collect();
+        for (rank, [control, memory]) in near.iter().zip(starts.as_chunks().0) {
             let target = &mut self.targets[rank.index()];
             target.control =
                 Control::at(&control.mapping.segment, control.offset, self.group.size());
             if *rank == self.group.rank() {
                 target.base = own.base;
-            } else if self.descriptions[rank.index()].mapped != 0 {
+            } else if target.mapped {
                 target.base = memory.as_ptr();
             }
         }
+        let runs = starts.chunk_by(|a, b| Arc::ptr_eq(&a.mapping, &b.mapping));
+        holdings.mappings = runs.map(|run| run[0].mapping.clone()).collect();
         Ok(())
     }
 
@@ -227,7 +245,7 @@ impl Window {
     ///
     /// As for [`Window::new`].
     unsafe fn expose(&self, own: &Own) -> Result<()> {
-        let &Description { number, mapped, control, memory, .. } = self.own_description();
+        let Description { number, mapped, control, memory, .. } = self.description;
         let serves = mapped == 0 || self.group.neighbours().len() > 1;
         if serves {
             let memory = match self.dynamic {

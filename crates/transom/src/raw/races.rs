@@ -83,7 +83,7 @@ impl Window {
     }
 
     fn ask_ledger(&self, rank: Rank, code: Code, op: u8, payload: &[u8]) -> Result<()> {
-        let (needs, number) = (self.member(rank), self.descriptions[rank.index()].number);
+        let (needs, number) = (self.member(rank), self.descriptions.get(rank).number);
         let stream = self.runtime.mailbox(needs[0]);
         let answer =
             self.runtime.complete(stream, self.waiting(WaitKind::Flush, needs), |outbound| {

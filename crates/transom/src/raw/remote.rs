@@ -143,7 +143,7 @@ impl Window {
         let (least, size) = (if rdma { RDMA_RUN } else { TCP_RUN }, at.layout.size());
         let lone = rdma && !followed && at.layout.as_run().is_some();
         let long = size >= least && mean_run(at.layout) >= least;
-        if !(lone || long) || self.descriptions[at.rank.index()].mapped == 0 {
+        if !(lone || long) || !self.targets[at.rank.index()].mapped {
             return false;
         }
         let (stream, mut endpoint) = (self.stream(at.rank), self.runtime.endpoint.lock());
@@ -238,7 +238,7 @@ impl Window {
             let block = self.runtime.heap.allocate(STAGING).map_err(|error| self.fail(error))?;
             self.runtime.endpoint.lock().outbound.offer_staging(block);
         }
-        let memory = self.descriptions[rank.index()].memory;
+        let memory = self.descriptions.get(rank).memory;
         let (mut skip, mut ticket) = (0, Ticket::DONE);
         while skip < len {
             let (start, run) = at.layout.runs(skip).run();

@@ -12,7 +12,8 @@ use transom_shm::{Board, BriefLock, Control, Counters, Posted, WaitKind, WindowI
 
 use super::epochs::Epochs;
 use crate::endpoint::StreamId;
-use crate::memory::{Block, Pointer, Published};
+use crate::group::Listing;
+use crate::memory::{Block, Mapping, Published};
 use crate::runtime::{Runtime, Wait};
 use crate::{Error, ErrorKind, Group, Loss, Result};
 
@@ -47,6 +48,8 @@ pub(super) struct Target {
     pub awaiting: AtomicU8,
     /// Whether this rank has used an odd number of its posts.
     pub odd_posts: AtomicBool,
+    /// Whether processes other than its owner can reach the memory.
+    pub mapped: bool,
     /// What its batches count as.
     pub batch_path: Path,
     pub stream: OnceLock<StreamId>,
@@ -74,7 +77,7 @@ pub struct Part {
 #[derive(Default)]
 pub(super) struct Holdings {
     pub blocks: Vec<Block>,
-    pub mappings: Vec<Pointer>,
+    pub mappings: Vec<Arc<Mapping>>,
 }
 
 /// A window with epochs that are checked at run time. Any thread may use it.
@@ -87,7 +90,9 @@ pub struct Window {
     pub(super) board: Board,
     pub(super) runtime: Arc<Runtime>,
     pub(super) group: Group,
-    pub(super) descriptions: Vec<Description>,
+    /// This rank's part, and every rank's. The second lasts until the ranks meet to free the window.
+    pub(super) description: Description,
+    pub(super) descriptions: Listing<Description>,
     /// Its position among the group's windows.
     pub(super) index: u32,
     pub(super) dynamic: bool,
@@ -140,7 +145,7 @@ impl Window {
 
     /// Lists the window for `transom status`.
     pub(super) fn post_notice(&self) {
-        let (own, mut name) = (self.own_description(), [0; _]);
+        let (own, mut name) = (&self.description, [0; _]);
         name.iter_mut().zip(self.name().bytes()).for_each(|(room, byte)| *room = byte);
         let (id, size, control) = (self.id(), own.len as u64, own.control.place);
         let (members, member) = (self.group.size() as u32, self.group.rank());
@@ -200,7 +205,7 @@ impl Window {
     }
 
     pub(super) fn new_stream(&self, rank: Rank) -> StreamId {
-        let (target, number) = (self.member(rank)[0], self.descriptions[rank.index()].number);
+        let (target, number) = (self.member(rank)[0], self.descriptions.get(rank).number);
         self.runtime.endpoint.lock().outbound.open(target, number, self.group.rank(), rank)
     }
 
