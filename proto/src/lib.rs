@@ -51,7 +51,7 @@ pub fn list_ranks(ranks: impl IntoIterator<Item = u32>) -> String {
 
 impl Versions {
     /// What this build speaks.
-    pub const OURS: Self = Self { oldest: 2, newest: 2 };
+    pub const OURS: Self = Self { oldest: 3, newest: 3 };
 
     /// The newest version that both ends speak.
     pub fn agree(theirs: Option<Self>) -> Result<u32, SessionError> {

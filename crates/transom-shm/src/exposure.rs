@@ -176,7 +176,11 @@ impl Exposure {
             {
                 let reply = fetched.split_off_mut(..record.reply(code));
                 let reply = reply.ok_or(Malformed("a batch that understates its reply"))?;
-                access(memory, stream, code, record, shape, payload, reply)?
+                let refusal = access(memory, stream, code, record, shape, payload, reply)?;
+                if refusal.is_none() && records.next_like(record).is_some() {
+                    repeat(memory, code, record, &mut records)?;
+                }
+                refusal
             } else {
                 *plan_bytes -= stream.heap_bytes();
                 let refusal = synchronise(control, stream, header.member, code, record, payload);
@@ -253,6 +257,51 @@ fn access(
     }
     stream.refused = false;
     Ok(None)
+}
+
+/// Carries out the records ahead that differ from `first` only in their offsets and payloads, as
+/// in a burst, with the checks that they share made once. It stops at any that would be refused.
+#[inline(never)]
+fn repeat(
+    memory: &Memory,
+    code: Code,
+    first: Record,
+    records: &mut Records,
+) -> Result<(), Malformed> {
+    #[inline(always)]
+    fn each(
+        memory: &Memory,
+        first: Record,
+        records: &mut Records,
+        store: impl Fn(*mut u8, *const u8),
+    ) {
+        let (len, mut ahead) = (first.len as usize, Records(records.0));
+        while let Some((offset, payload, rest)) = ahead.next_like(first)
+            && let Ok(to) = memory.locate(offset, Layout::bytes(len), 0, len)
+        {
+            store(to, payload.as_ptr());
+            ahead = rest;
+        }
+        *records = ahead;
+    }
+
+    let len = first.len as usize;
+    match code {
+        _ if first.shaped != 0 => {}
+        // SAFETY: `each` gives `len` exposed bytes, and a payload of as many.
+        Code::Put => {
+            each(memory, first, records, |to, from| unsafe { kernel::copy_bytes(to, from, len) })
+        }
+        Code::Accumulate => match reduction(first, 0)? {
+            (op, scalar) if len == scalar.size() => each(memory, first, records, |to, from| {
+                // SAFETY: as above, and `reduction` checked the operation.
+                unsafe { kernel::reduce_one(op, scalar, to, from) }
+            }),
+            _ => {}
+        },
+        _ => {}
+    }
+    Ok(())
 }
 
 #[inline(always)]

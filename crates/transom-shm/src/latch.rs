@@ -123,6 +123,11 @@ impl Latch {
         if word & LEASED != 0 {
             return self.step_out(word & !(RECALLED | FENCED));
         }
+        self.end_unleased(word, may_lease, release);
+    }
+
+    #[inline(never)]
+    fn end_unleased(&self, word: u64, may_lease: bool, release: impl FnOnce(&Self)) {
         let (me, last) = (lessee(word), self.streak.load(Relaxed));
         let streak = if may_lease && last & !COUNT == me { last + 1 } else { me };
         self.streak.store(streak, Relaxed);

@@ -129,7 +129,7 @@ impl Meeting {
             .then(|| bytemuck::cast(words.each_ref().map(|word| word.load(Relaxed))))
     }
 
-    /// Pins a note to `seat`, after barrier `number`. Wake the watchers next.
+    /// Pins a note to `seat`, after barrier `number`. Wake its readers next.
     pub fn pin<T: Pod>(&self, seat: usize, number: u64, note: &T) {
         const { assert!(size_of::<T>() <= 8 * NOTE) };
         let ((pinned, words), mut values) = (&self.seats[seat].note.0, [0; NOTE]);

@@ -155,19 +155,6 @@ impl<'a> Entry<'a> {
         unsafe { ptr::copy_nonoverlapping(self.words.as_ptr().cast(), room.as_mut_ptr(), len) };
     }
 
-    /// Replaces the contents of `buffer` with the message.
-    #[inline]
-    pub fn copy_to(self, buffer: &mut Vec<u8>) {
-        buffer.clear();
-        buffer.reserve(self.len);
-        // SAFETY: `words` holds `len` bytes, the buffer has room for them, and whatever the
-        // producer does meanwhile they are valid bytes.
-        unsafe {
-            ptr::copy_nonoverlapping(self.words.as_ptr().cast(), buffer.as_mut_ptr(), self.len);
-            buffer.set_len(self.len);
-        }
-    }
-
     /// Starts to fetch the message's first lines together, rather than one by one as it is read.
     #[inline]
     pub fn prefetch(self) {
@@ -259,7 +246,7 @@ mod tests {
         fn a_ring_is_a_queue(steps in prop::collection::vec(prop::option::of(0..440usize), 200)) {
             let words = words();
             let (mut producer, mut consumer) = (Producer::new(&*words), Consumer::new(&*words));
-            let (mut model, mut got) = (VecDeque::new(), Vec::new());
+            let (mut model, mut got) = (VecDeque::new(), [0; 440]);
             for (fill, step) in steps.into_iter().enumerate() {
                 if let Some(len) = step {
                     let message = vec![!fill as u8; len];
@@ -267,8 +254,8 @@ mod tests {
                     prop_assert!(taken || !model.is_empty());
                     model.extend(taken.then_some(message));
                 } else {
-                    let found = consumer.peek()?.map(|entry| entry.copy_to(&mut got));
-                    prop_assert_eq!(found.map(|()| got.clone()), model.pop_front());
+                    let found = consumer.peek()?.inspect(|entry| entry.copy_into(&mut got));
+                    prop_assert_eq!(found.map(|entry| got[..entry.size()].to_vec()), model.pop_front());
                     consumer.pop();
                 }
             }

@@ -42,7 +42,8 @@ impl<'a> Message<'a> {
     }
 
     pub fn copy_to(&self, buffer: &mut Vec<u8>) {
-        self.entry.copy_to(buffer);
+        buffer.resize(self.entry.size(), 0);
+        self.entry.copy_into(buffer);
     }
 }
 

@@ -7,6 +7,7 @@
 mod client;
 mod groups;
 mod handshake;
+mod hold;
 mod link;
 mod node;
 mod rails;

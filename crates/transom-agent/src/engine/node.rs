@@ -30,6 +30,17 @@ pub enum Command {
     NodeLost(NodeId),
 }
 
+/// What the last step meant for the ranks on this node.
+#[derive(Clone, Copy, Default)]
+pub(super) struct News {
+    /// A rank's rings changed.
+    pub told: bool,
+    /// A rank sent something, and is likely to wait for the answer.
+    pub awaited: bool,
+    /// Something came from another node, which may have ended a wait.
+    pub heard: bool,
+}
+
 /// The engine's state, with no thread and no clock.
 pub struct Node {
     router: Router,
@@ -38,7 +49,7 @@ pub struct Node {
     /// Where the reads that prove writes land.
     scratch: Regions,
     sampled: Duration,
-    told_ranks: bool,
+    news: News,
 }
 
 impl Node {
@@ -55,7 +66,14 @@ impl Node {
         let (world, everywhere) = (board.meeting(), (0..routes.len() as u32).map(NodeId).collect());
         let mut router = Router::new(node, nodes, routes.len(), board, Arc::new(segments));
         router.groups.bind(WORLD, world, everywhere, node)?;
-        Ok(Self { router, fabrics, routes, scratch, sampled: Duration::ZERO, told_ranks: false })
+        Ok(Self {
+            router,
+            fabrics,
+            routes,
+            scratch,
+            sampled: Duration::ZERO,
+            news: News::default(),
+        })
     }
 
     /// The table in which the job's memory must be registered before ranks refer to it.
@@ -103,10 +121,11 @@ impl Node {
     pub fn step(&mut self, now: Duration) -> bool {
         // Requests leave before the network is polled, which can cost a system call.
         let mut worked = self.router.hear_clients() | self.transmit(now);
-        worked |= self.hear_network(now) | self.router.retry_parked(now);
-        worked |= self.transmit(now);
-        self.told_ranks = self.router.tend_clients(now);
-        worked |= self.told_ranks;
+        let heard = self.hear_network(now) | self.router.retry_parked(now);
+        worked |= heard | self.transmit(now);
+        let awaited = std::mem::take(&mut self.router.awaited);
+        self.news = News { told: self.router.tend_clients(now), awaited, heard };
+        worked |= self.news.told;
         while let Some(Failure { peer: node, error, unfinished }) = self.router.links.next_failure()
         {
             self.routes[node.index()].iter().for_each(|to| self.fabrics[to.ours].disconnect(node));
@@ -123,9 +142,8 @@ impl Node {
         worked
     }
 
-    /// Whether the last step had news for a rank.
-    pub fn told_ranks(&self) -> bool {
-        self.told_ranks
+    pub(super) fn news(&self) -> News {
+        self.news
     }
 
     /// Prepares to sleep. Returns how long it may last if neither the board's eventfd nor a

@@ -20,6 +20,9 @@ use super::transfers::Waiter;
 /// The most messages taken from one ring in one step, so that no rank shuts out the others.
 const TURN: usize = 32;
 
+/// A request to send this much may be a piece of something longer.
+const PIECE: usize = 64 << 10;
+
 /// Where the job's ranks are.
 struct Places {
     here: NodeId,
@@ -46,6 +49,8 @@ pub(super) struct Router {
     pub segments: Arc<Segments>,
     pub reports: Vec<Report>,
     pub stats: Arc<Stats>,
+    /// Whether the latest request is one whose rank is likely to wait for the answer.
+    pub awaited: bool,
     /// More bytes than honest peers, within their credit, can make this node hold.
     overdraft: usize,
     /// The private copy of a rank's message.
@@ -75,6 +80,7 @@ impl Router {
             reports: Vec::new(),
             stats: Arc::new(Stats { peers, ..Stats::default() }),
             message: Vec::new(),
+            awaited: false,
         }
     }
 
@@ -140,6 +146,7 @@ impl Router {
         let Some(client) = &mut self.clients[party] else { return Ok(false) };
         let Some(request @ Message { header, .. }) = client.request()? else { return Ok(false) };
         if header.tag != Tag::Batch as u8 {
+            self.awaited = false;
             request.copy_to(copy);
             if !self.obey(party, copy)? {
                 return Ok(false);
@@ -153,6 +160,7 @@ impl Router {
                 return Ok(false);
             }
             request.pass_on(&mut link.outgoing)?;
+            self.awaited = header.flags & Header::UNHURRIED == 0 && link.outgoing.len() < PIECE;
         }
         self.clients[party].iter_mut().for_each(Client::finish_request);
         Ok(true)
@@ -176,6 +184,7 @@ impl Router {
                 let local = self.segments.regions(command.local.segment)?;
                 link.transfers.add(party, direction, &command, local, link.outgoing.totals().1)?;
                 let PeerStats { written, read, .. } = &self.stats.peers[peer.index()];
+                self.awaited = tag == Tag::Read || command.len < PIECE as u64;
                 if tag == Tag::Write { written } else { read }.add(command.len as usize);
             }
             Tag::Arrive => self.groups.arrive(wire::take(&mut rest)?, &self.board, &mut self.links),

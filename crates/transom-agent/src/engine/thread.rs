@@ -11,8 +11,10 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use transom_core::{Keys, NodeId, Rank, SegmentId};
 use transom_fabric::FabricError;
-use transom_shm::{Board, Pace, Paused, Segment};
+use transom_shm::{Board, Pace, Paused, Segment, core_is_shared};
 
+use super::hold::Hold;
+use super::node::News;
 use super::sleep::Sleep;
 use super::{Command, Node, Plan, Report, Segments, Stats};
 use crate::quota::Charge;
@@ -120,7 +122,7 @@ fn run(
     sleep: &Sleep,
     report: impl Fn(Report),
 ) {
-    let (started, mut pace) = (Instant::now(), Pace::new(PATIENCE));
+    let (started, mut pace, mut hold) = (Instant::now(), Pace::new(PATIENCE), Hold::default());
     let mut account = |node: &mut Node| {
         if let Err(refusal) = heap.resize(node.stats().heap_bytes.get()) {
             node.expel_all(&refusal.reason);
@@ -132,9 +134,17 @@ fn run(
             let Some(command) = command else { return };
             node.command(command);
         }
-        let worked = node.step(started.elapsed());
+        let now = started.elapsed();
+        let (worked, News { told, awaited, heard }) = (node.step(now), node.news());
         account(&mut node);
-        if node.told_ranks() {
+        if heard {
+            hold.end();
+        } else if awaited && core_is_shared() {
+            hold.begin(now);
+        }
+        if hold.lasts(now) {
+            pace.reset();
+        } else if told {
             pace.hand_over();
         } else if worked {
             pace.reset();

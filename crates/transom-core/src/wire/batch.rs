@@ -244,6 +244,16 @@ impl<'a> Records<'a> {
         let shape = if record.shaped == 0 { None } else { Some(take(&mut self.0)?) };
         Ok(Some((code, record, shape, take_bytes(&mut self.0, record.payload(code))?)))
     }
+
+    /// The next record's offset and its first `len` bytes after that, and what follows them, if
+    /// its fixed part is otherwise the same as `model`.
+    #[inline(always)]
+    pub fn next_like(&self, model: Record) -> Option<(u64, &'a [u8], Self)> {
+        let (mut rest, [wanted, _]): (_, [u64; 2]) = (self.0, bytemuck::cast(model));
+        let [head, offset] = take::<[u64; 2]>(&mut rest).ok()?;
+        let payload = take_bytes(&mut rest, model.len as usize).ok().filter(|_| head == wanted)?;
+        Some((offset, payload, Self(rest)))
+    }
 }
 
 coded! {

@@ -179,6 +179,11 @@ impl Peer {
 
 fn tune(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
+    // BBR spreads a burst over time, at a rate that it underestimates for traffic that comes and
+    // goes. Linux lets every process choose Reno.
+    if sockopt::tcp_congestion(socket)?.starts_with("bbr") {
+        sockopt::set_tcp_congestion(socket, "reno")?;
+    }
     sockopt::set_socket_keepalive(socket, true)?;
     sockopt::set_tcp_keepidle(socket, SILENCE / 2)?;
     sockopt::set_tcp_keepintvl(socket, SILENCE / 10)?;

@@ -10,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use transom_core::Rank;
 use transom_shm::WaitKind;
 
+use super::barrier::Barrier;
 use super::team::Maybe;
 use super::{Group, Turn};
 use crate::Result;
@@ -41,24 +42,22 @@ impl Group {
         value: Option<T>,
         blocks: &mut Vec<Block>,
     ) -> Result<Option<Listing<T>>> {
-        let start = if self.0.barrier.seat == 0 {
+        let (Barrier { meeting, seats, seat, .. }, board) =
+            (&self.0.barrier, &self.runtime().board);
+        let start = if *seat == 0 {
             let block = self.collect(turn, value);
             let start = block.iter().flatten().next().map(|block| block.start.clone());
-            self.pin(turn, start.as_ref().map(Pointer::publish));
+            meeting.pin(0, turn.number, &Maybe::new(start.as_ref().map(Pointer::publish)));
+            board.notify(meeting.watchers());
             blocks.extend(block?);
             start
         } else {
-            self.pin(turn, value);
+            meeting.pin(*seat, turn.number, &Maybe::new(value));
+            board.party(self.team().members[seats[0].index()]).inspect(|&first| board.wake(first));
             let place: Option<Published> = self.await_note(turn, 0)?;
             self.runtime().heap.open(place.as_slice())?.pop()
         };
         Ok(start.map(|start| Listing { start, value: PhantomData }))
-    }
-
-    fn pin<T: Pod>(&self, turn: &Turn<'_>, value: Option<T>) {
-        let barrier = &self.0.barrier;
-        barrier.meeting.pin(barrier.seat, turn.number, &Maybe::new(value));
-        self.runtime().board.notify(barrier.meeting.watchers());
     }
 
     fn await_note<T: Pod>(&self, turn: &Turn<'_>, seat: usize) -> Result<Option<T>> {

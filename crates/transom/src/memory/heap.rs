@@ -216,26 +216,26 @@ impl Heap {
     /// Maps what ranks on this node have published, unless it is mapped already.
     pub fn open(&self, published: &[Published]) -> Result<Vec<Pointer>> {
         let mut tables = self.tables.lock();
-        let mut found = FxHashMap::default();
-        let mut missing = BTreeMap::new();
-        for &Published { place: Place { segment: id, .. }, lasting, keys } in published {
-            match tables.get(id) {
-                Some(mapping) => _ = found.insert(id, mapping),
-                None => _ = missing.insert(id, (lasting, keys)),
-            }
-        }
+        let found: Vec<_> = published.iter().map(|start| tables.get(start.place.segment)).collect();
+        let missing = published.iter().zip(&found).filter(|(_, found)| found.is_none());
+        let missing: BTreeMap<_, _> =
+            missing.map(|(start, _)| (start.place.segment, *start)).collect();
+        let mut fetched = FxHashMap::default();
         if let Some(session) = self.session.as_ref().filter(|_| !missing.is_empty()) {
             let fds = session.fetch(&missing.keys().copied().collect::<Vec<_>>())?;
-            for ((id, (lasting, keys)), fd) in missing.into_iter().zip(fds) {
+            for ((id, start), fd) in missing.into_iter().zip(fds) {
                 let segment = Arc::new(Segment::map(fd.as_fd())?);
-                let start = Published { place: Place { segment: id, offset: 0 }, lasting, keys };
-                found.insert(id, tables.enter(Mapping { segment, start, owned: None }));
+                let start = Published { place: Place { segment: id, offset: 0 }, ..start };
+                fetched.insert(id, tables.enter(Mapping { segment, start, owned: None }));
             }
         }
-        let pointer = |&Published { place: Place { segment, offset }, .. }: &Published| Pointer {
-            mapping: found[&segment].clone(),
-            offset: offset as usize,
+        let pointer = |(found, start): (Option<_>, &Published)| {
+            let Place { segment, offset } = start.place;
+            Pointer {
+                mapping: found.unwrap_or_else(|| fetched[&segment].clone()),
+                offset: offset as usize,
+            }
         };
-        Ok(published.iter().map(pointer).collect())
+        Ok(found.into_iter().zip(published).map(pointer).collect())
     }
 }

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use transom_core::wire::{Code, Record};
+use transom_core::wire::Code;
 use transom_core::{Kind, Op, Path, Rank, Scalar};
 
 use super::epochs::State;
@@ -255,12 +255,17 @@ impl Window {
         let short = (1..=SHORT).contains(&operation.len) && operation.len == at.layout.size();
         if plain && short && !operation.code.fetches() {
             let Operation { code, op, scalar, data, len, .. } = operation;
-            let record = Record { op: op as u8, scalar: scalar as u8, ..Record::new(code, 0, len) };
-            let [head, _]: [u64; 2] = bytemuck::cast(record);
             // SAFETY: the data is `len` plain bytes, for which the caller vouches.
             let payload = unsafe { std::slice::from_raw_parts(data.base, len) };
+            let join = match (code == Code::Put, len == 8) {
+                (true, true) => Self::join_batch::<true, true>,
+                (true, false) => Self::join_batch::<true, false>,
+                (false, true) => Self::join_batch::<false, true>,
+                (false, false) => Self::join_batch::<false, false>,
+            };
+            let reduction = u16::from_le_bytes([op as u8, scalar as u8]);
             if let Some((batches, transfers)) =
-                self.join_batch(head, payload, at.rank, at.displacement)
+                join(self, reduction, payload, at.rank, at.displacement)
             {
                 return Ok(Ticket {
                     target: Some(at.rank),

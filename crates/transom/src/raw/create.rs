@@ -213,6 +213,7 @@ impl Window {
             mapped: mapped != 0,
             batch_path: self.runtime.batch_path(member),
             direct: 0.into(),
+            batched: 0.into(),
             unit,
             base: ptr::null_mut(),
             len,

@@ -123,8 +123,13 @@ impl Window {
 
     #[inline]
     pub(super) fn set_state(&self, target: &Target, state: State) {
-        let direct = state >= State::Active && !target.base.is_null() && !self.runtime.check_races;
-        target.direct.store(if direct { target.len + 1 } else { 0 }, Release);
+        let open = state >= State::Active && !self.runtime.check_races;
+        let (word, end) = match target.base.is_null() {
+            false => (&target.direct, target.len + 1),
+            // The owner of a dynamic window checks the range.
+            true => (&target.batched, if self.dynamic { usize::MAX } else { target.len + 1 }),
+        };
+        word.store(if open { end } else { 0 }, Release);
         target.state.store(state as u8, Release);
     }
 

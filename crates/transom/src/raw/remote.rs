@@ -3,6 +3,7 @@
 
 use std::num::NonZeroU64;
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Acquire;
 
 use transom_core::wire::{Code, Record, Shape, Tag};
 use transom_core::{Kind, Layout, Path, Rank};
@@ -114,26 +115,26 @@ impl Window {
         Ok((path, unsafe { self.batch(operation, at, offset)? }))
     }
 
-    /// The short way for one more short operation in a burst that goes in batches. `head` is the
-    /// first word of its record. Everything travels in registers, as a copy through memory stalls.
+    /// The short way for one more short put or accumulate, in a burst that goes in batches. `WORD`
+    /// says that it has 8 bytes. Everything travels in registers, as a copy through memory stalls.
     #[inline(never)]
-    pub(super) fn join_batch(
+    pub(super) fn join_batch<const PUT: bool, const WORD: bool>(
         &self,
-        head: u64,
+        reduction: u16,
         payload: &[u8],
         rank: Rank,
         displacement: usize,
     ) -> Option<(NonZeroU64, u64)> {
-        let target = self.targets.get(rank.index())?;
+        let (target, payload) =
+            (self.targets.get(rank.index())?, if WORD { payload.get(..8)? } else { payload });
         let at = Remote { rank, displacement, layout: Layout::bytes(payload.len()) };
-        let &stream = target.stream.get()?;
-        if target.state() < State::Active || !target.base.is_null() || self.runtime.check_races {
-            return None;
-        }
-        let offset = if self.dynamic { displacement } else { locate(target, &at, target.len + 1)? };
-        let (record, is_put) = ([head, offset as u64], head as u8 == Code::Put as u8);
-        let ticket = self.runtime.endpoint.lock().outbound.append(stream, record, payload)?;
-        let kind = if is_put { Kind::Put } else { Kind::Accumulate };
+        let (offset, &stream) =
+            (locate(target, &at, target.batched.load(Acquire))?, target.stream.get()?);
+        let (kind, code) =
+            if PUT { (Kind::Put, Code::Put) } else { (Kind::Accumulate, Code::Accumulate) };
+        let [op, scalar] = reduction.to_le_bytes();
+        let record = Record { op, scalar, ..Record::new(code, offset as u64, payload.len()) };
+        let ticket = self.runtime.endpoint.lock().outbound.append(stream, code, record, payload)?;
         self.counters.count(kind, target.batch_path, payload.len());
         Some((NonZeroU64::new(ticket.batches)?, ticket.transfers))
     }

@@ -38,6 +38,8 @@ pub(super) struct Target {
     /// One more than `len` while an epoch lets this rank use `base`, and otherwise 0: so one
     /// comparison checks the range, the epoch and the path.
     pub direct: AtomicUsize,
+    /// The same, while an epoch lets it send batches instead.
+    pub batched: AtomicUsize,
     pub unit: usize,
     /// Null unless this process can load and store the memory.
     pub base: *mut u8,

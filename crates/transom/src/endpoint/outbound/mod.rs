@@ -21,7 +21,7 @@ use crate::memory::{Block, FreeList};
 /// A record with this much payload is written straight into the ring, which ends its batch.
 const LARGE: usize = 1024;
 /// On one node a batch leaves at this size, so that the target applies it while the next fills.
-const NEAR_BATCH: usize = 2 << 10;
+const NEAR_BATCH: usize = 8 << 10;
 /// With this many batches unanswered a stream looks for replies, or they could fill their ring.
 const UNREAD: usize = 32;
 /// The most that a batch spends on other things than one record's payload.
@@ -140,19 +140,25 @@ impl Outbound {
     /// Adds a short put or accumulate to a batch that is open already and has room for it, and
     /// returns its ticket. This is what a burst does nearly every time.
     #[inline(always)]
-    pub fn append(&mut self, id: StreamId, record: [u64; 2], payload: &[u8]) -> Option<Ticket> {
-        let stream = self.stream(id);
-        if stream.open.is_empty() || stream.open.len() + payload.len() > stream.enough {
-            return None;
-        }
-        stream.header.flags |= if record[0] as u8 == Code::Put as u8 { 0 } else { Header::ATOMIC };
-        if let Ok(word) = payload.try_into().map(u64::from_le_bytes) {
-            let words = [record[0], record[1], word];
-            stream.open.extend_from_slice(bytemuck::bytes_of(&words));
-        } else {
-            stream.open.extend_from_slice(bytemuck::bytes_of(&record));
-            stream.open.extend_from_slice(payload);
-            stream.open.resize(wire::padded(stream.open.len()), 0);
+    pub fn append(
+        &mut self,
+        id: StreamId,
+        code: Code,
+        record: Record,
+        payload: &[u8],
+    ) -> Option<Ticket> {
+        let stream = self.streams.get_mut(id.0 as usize)?;
+        let (start, len) = (stream.open.len(), size_of::<Record>() + wire::padded(payload.len()));
+        let wanted = start > 0 && start + len <= stream.enough;
+        let room = stream.open.spare_capacity_mut().get_mut(..len).filter(|_| wanted)?;
+        room[len - 8..].write_copy_of_slice(&[0; 8]);
+        let (head, room) = room.split_at_mut(size_of::<Record>());
+        head.write_copy_of_slice(bytemuck::bytes_of(&record));
+        room[..payload.len()].write_copy_of_slice(payload);
+        // SAFETY: the record, the payload and its padding have just been written.
+        unsafe { stream.open.set_len(start + len) };
+        if code.is_atomic() {
+            stream.header.flags |= Header::ATOMIC;
         }
         Some(stream.ticket(0))
     }

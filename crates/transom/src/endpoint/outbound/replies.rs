@@ -39,6 +39,7 @@ impl Outbound {
         while channel.awaited > 0
             && let Some(entry) = channel.replies.peek().expect(TRUSTED)
         {
+            entry.prefetch();
             // SAFETY: the producer is a rank of this job or its agent.
             let mut message = unsafe { entry.bytes() };
             taken += 1;
