@@ -34,6 +34,12 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    /// A name for a job that was given none: the program's, and this process's number.
+    pub fn name_after(program: &std::path::Path) -> String {
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        format!("{name:.48}-{}", std::process::id())
+    }
+
     /// The ticket that this process's launcher gave it, or `None` if it was started alone.
     pub fn from_env() -> Result<Option<Self>, SessionError> {
         Env(&|name| std::env::var(name).ok()).ticket()

@@ -1,7 +1,7 @@
 //! The sizes, units and memory of windows.
 
 use transom::raw::{self, Assert, Flavor, Local, Remote};
-use transom::{Datatype, ErrorKind, Rank, shaped};
+use transom::{Datatype, ErrorKind, Op, Rank, shaped};
 
 use crate::harness::{Cluster, each_window, everywhere, scaled};
 
@@ -12,8 +12,7 @@ pub fn ranks_may_expose_different_sizes_and_nothing() {
         each_window::<u32>(job, len_of(job.rank()), |w| {
             let whole = |rank| vec![1; len_of(rank)];
             w.fence(|e| {
-                job.ranks()
-                    .try_for_each(|r| e.accumulate(r, w.at(r, 0), transom::Op::Sum, &whole(r)))
+                job.ranks().try_for_each(|r| e.accumulate(r, w.at(r, 0), Op::Sum, &whole(r)))
             })?;
             refused!(
                 w.lock_all(|e| e.put(Rank(3), w.at(Rank(3), 0), &1)),
@@ -145,6 +144,56 @@ fn attaching_a_section_exposes_its_elements_and_not_the_gaps() {
             Ok(())
         })?;
         assert_eq!(memory, [1, 0, 3, 0, 5]);
+        Ok(())
+    });
+}
+
+#[test]
+fn every_rank_knows_every_part_however_the_ranks_are_spread_and_ordered() {
+    let cluster = Cluster::start(3);
+    let job = cluster.job(&[1, 0, 1, 2, 0, 1, 1], |job| {
+        for group in [job.duplicate()?, job.split(0, -i64::from(job.rank().0))?] {
+            let me = group.rank().index();
+            // SAFETY: the memory is the window's own.
+            let make = |unit| unsafe { raw::Window::new(&group, Flavor::Allocate(100 + me), unit) };
+            for failing in [[0, 0], [6, 6], [3, 5]] {
+                let error = make(usize::from(!failing.contains(&me))).unwrap_err();
+                assert!(error.to_string().contains("unit must not be 0"), "{error}");
+                let named = |rank: Rank| rank.index() == failing[0];
+                let told =
+                    matches!(*error.kind(), ErrorKind::PeerFailed { rank, .. } if named(rank));
+                assert_eq!(told, !failing.contains(&me), "{error}");
+            }
+            let window = make(1 + me)?;
+            for rank in group.ranks() {
+                let part = window.part(rank)?;
+                assert_eq!((part.size, part.unit), (100 + rank.index(), 1 + rank.index()));
+            }
+        }
+        Ok(())
+    });
+    job.run();
+    cluster.settle();
+}
+
+#[test]
+fn a_burst_keeps_its_order_and_loses_only_what_is_refused() {
+    everywhere(4, |job| {
+        let (window, next) = (job.dynamic_window::<u64>()?, job.neighbour(1));
+        let mut memory = [0u64; 500];
+        window.attach_in(&mut memory, |address| {
+            let at = job.gather_values(address)?[next.index()];
+            let outcome = window.fence(|e| {
+                for (op, value) in [(Op::Sum, 3), (Op::Product, 5), (Op::Sum, 1)] {
+                    (0..250).try_for_each(|nth| e.accumulate(next, at + 8 * nth, op, &value))?;
+                }
+                let mut cells = (250..400).chain([500]).chain(400..500);
+                cells.try_for_each(|nth| e.put(next, at + 8 * nth, &(nth as u64)))
+            });
+            refused!(outcome, &ErrorKind::NotAttached { address, .. } if address == at as u64 + 4000);
+            Ok(())
+        })?;
+        assert!(memory.into_iter().eq([16; 250].into_iter().chain(250..500)));
         Ok(())
     });
 }

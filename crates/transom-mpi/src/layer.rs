@@ -179,11 +179,8 @@ impl Layer {
 /// The user's name for the job, or the launcher's, or else the program's and a number.
 fn job_name() -> String {
     let launchers = || Some(Ticket::from_env().ok()??.job);
-    setting("TRANSOM_JOB").or_else(launchers).unwrap_or_else(|| {
-        let program = env::current_exe().unwrap_or_default();
-        let program = program.file_name().unwrap_or_default().to_string_lossy();
-        format!("{program:.48}-{}", std::process::id())
-    })
+    let programs = || Ticket::name_after(&env::current_exe().unwrap_or_default());
+    setting("TRANSOM_JOB").or_else(launchers).unwrap_or_else(programs)
 }
 
 /// `MPI_Init` and `MPI_Init_thread`. A job that cannot be joined is aborted, with the reason.

@@ -288,10 +288,10 @@ fn repeat(
     let len = first.len as usize;
     match code {
         _ if first.shaped != 0 => {}
-        // SAFETY: `each` gives `len` exposed bytes, and a payload of as many.
-        Code::Put => {
-            each(memory, first, records, |to, from| unsafe { kernel::copy_bytes(to, from, len) })
-        }
+        Code::Put => each(memory, first, records, |to, from| {
+            // SAFETY: `each` gives `len` exposed bytes, and a payload of as many.
+            unsafe { kernel::copy_bytes(to, from, len) }
+        }),
         Code::Accumulate => match reduction(first, 0)? {
             (op, scalar) if len == scalar.size() => each(memory, first, records, |to, from| {
                 // SAFETY: as above, and `reduction` checked the operation.

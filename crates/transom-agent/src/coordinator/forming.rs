@@ -180,10 +180,9 @@ impl Forming {
         self.members.is_empty()
     }
 
-    /// Tells every node that the job has failed, and returns the ranks that had arrived.
-    pub fn abort(&self, refusal: &Refusal) -> Vec<u32> {
+    /// Tells every node that the job has failed.
+    pub fn abort(&self, refusal: &Refusal) {
         self.broadcast(&Body::Abort(refusal.clone()));
-        self.ranks.keys().copied().collect()
     }
 
     /// The ranks that have joined, ascending.

@@ -6,7 +6,7 @@
 mod forming;
 mod running;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ enum Phase {
     /// time begins a new attempt.
     Failed {
         refusal: Refusal,
-        told: Vec<u32>,
+        told: HashSet<u32>,
         waiting: HashMap<Member, (Outbox, Origin)>,
     },
 }
@@ -83,8 +83,7 @@ impl Coordinator {
             Phase::Failed { refusal, told, waiting } => {
                 let Some((outbox, origin)) = waiting.remove(&member) else { return };
                 let Some(Body::Arrive(arrive)) = &body else { return };
-                if !told.contains(&arrive.rank) && Instant::now() < self.deadline {
-                    told.push(arrive.rank);
+                if Instant::now() < self.deadline && told.insert(arrive.rank) {
                     let _ = outbox.send(Body::Abort(refusal.clone()));
                     return;
                 }
@@ -104,7 +103,8 @@ impl Coordinator {
     /// Fails a job that is still forming.
     fn abort(&mut self, refusal: Refusal) {
         if let Phase::Forming(forming) = &mut self.phase {
-            let told = forming.abort(&refusal);
+            forming.abort(&refusal);
+            let told = forming.joined().into_iter().collect();
             // Ranks that missed a timeout are not coming, so nobody is left to tell.
             let memory =
                 if refusal.cause() == Cause::Timeout { Duration::ZERO } else { self.patience };

@@ -61,7 +61,7 @@ fn simulate(job: &Job, args: &Args) -> anyhow::Result<ExitCode> {
     let mut screen = (job.rank() == Rank(0)).then(Screen::new);
     if let Some(screen) = &mut screen {
         let nodes = job.ranks().try_fold(0, |n, rank| job.node_of(rank).map(|id| n.max(id.0)))?;
-        screen.heading(&grid, nodes as usize + 1)?;
+        screen.heading(&grid, nodes + 1)?;
     }
     let started = Instant::now();
     for step in 1..=args.steps {

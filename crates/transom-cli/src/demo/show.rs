@@ -6,6 +6,7 @@ use std::time::Duration;
 use transom::Path;
 
 use super::grid::Grid;
+use crate::status::words::count;
 
 /// From cold to hot: colours of the 256-colour palette, and characters.
 const COLOURS: [u8; 18] =
@@ -21,10 +22,6 @@ pub struct Screen {
     colour: bool,
     /// The quarters of the run that a pipe has been told of.
     quarters: u64,
-}
-
-fn counted(count: usize, what: &str) -> String {
-    format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The entry of `scale` for a `heat` from 0 to 1.
@@ -51,9 +48,9 @@ impl Screen {
         Self { out, terminal, colour, quarters: 0 }
     }
 
-    pub fn heading(&mut self, grid: &Grid, nodes: usize) -> io::Result<()> {
+    pub fn heading(&mut self, grid: &Grid, nodes: u32) -> io::Result<()> {
         let ([z, y, x], [along, across, _]) = (grid.cells, grid.blocks);
-        let (ranks, nodes) = (counted(along * across, "rank"), counted(nodes, "node"));
+        let (ranks, nodes) = (count((along * across) as u64, "rank"), count(nodes, "node"));
         writeln!(
             self.out,
             "Heat diffusion in {z} x {y} x {x} cells: {ranks} ({along} x {across}) on {nodes}"

@@ -70,9 +70,8 @@ pub fn launch(ranks: u32, options: &Options, command: &[OsString]) -> anyhow::Re
     let (program, arguments) = command.split_first().context("no program was named")?;
     let this = std::env::current_exe().context("cannot find this program's own file")?;
     let program = if program == "transom" { this.clone() } else { PathBuf::from(program) };
-    let stem = program.file_name().unwrap_or_default().to_string_lossy();
     let job = Ticket {
-        job: options.name.clone().unwrap_or_else(|| format!("{stem:.48}-{}", std::process::id())),
+        job: options.name.clone().unwrap_or_else(|| Ticket::name_after(&program)),
         secret: Ticket::random_secret(),
         size: ranks,
         fabric: options.fabric.map(|kind| kind.name().into()),

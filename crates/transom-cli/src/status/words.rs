@@ -121,7 +121,7 @@ fn those<'a>(ranks: impl IntoIterator<Item = &'a u32>) -> String {
     format!("rank{} {}", if ranks.len() == 1 { "" } else { "s" }, list_ranks(ranks))
 }
 
-fn count(number: impl Into<u64>, noun: &str) -> String {
+pub fn count(number: impl Into<u64>, noun: &str) -> String {
     let number = number.into();
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -158,6 +158,7 @@ impl Window {
         let (target, me) = (&self.targets[rank.index()], self.group.rank());
         // Until the target has let earlier epochs in, its bit could be any of theirs.
         self.await_admission(rank)?;
+        // Early puts have counted the post as used.
         let odd = target.odd_posts.load(Relaxed) == (target.state() == State::Early);
         let posted = control.has_posted(me, odd).map(Ok).unwrap_or_else(|| {
             let terms = self.waiting(WaitKind::Post, self.member(rank));
