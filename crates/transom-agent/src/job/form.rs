@@ -16,7 +16,7 @@ use transom_core::Rank;
 use transom_proto::local::Done;
 use transom_proto::peer::envelope::Body;
 use transom_proto::peer::{Arrive, Attach, Inventory, Survey};
-use transom_proto::{Cause, Refusal};
+use transom_proto::{Cause, Refusal, split_root};
 
 use super::{Applicant, Command, Job, Place};
 use crate::coordinator::{self, Origin, already_whole, exited_early};
@@ -67,9 +67,11 @@ impl Job {
     async fn gather(&mut self, uplink: &mut Link, far: Link) -> Result<Survey, Refusal> {
         let (state, tag) = (self.state.clone(), self.tag);
         let root = self.terms.root.clone();
-        let root_is_here = root.is_empty() || root == state.address();
+        let root_is_here = root.is_empty() || split_root(&root) == split_root(&state.address());
         let (failed, mut dial_failed) = watch::channel(false);
-        let mut dialling = pin!(dial_root(&state, &root, tag, failed));
+        // On a task of its own, since a handshake that is cut short is logged at the other end.
+        let dial = dial_root(state.clone(), root, tag, failed);
+        let mut dialling = pin!(async { tokio::spawn(dial).await });
         let mut far = Some(far);
         loop {
             // A node may be unable to reach itself by the name that the others use. But it
@@ -95,6 +97,7 @@ impl Job {
                 rank = death(self.applicants.values_mut()) => return Err(exited_early(rank)),
                 Ok(()) = dial_failed.changed() => {}
                 wire = &mut dialling, if far.is_some() => {
+                    let wire = wire.map_err(|error| Refusal::new(Cause::Resources, error))?;
                     let (wire, far) = (wire?, far.take().expect("checked by the guard"));
                     if wire.peer.instance == state.instance {
                         coordinator::attach(&state, tag, far, Origin::Local);
@@ -182,19 +185,19 @@ fn out_of_turn() -> Refusal {
 }
 
 /// Connects to the job's root, which may not have started yet. A root that names no port
-/// listens on the same one as this agent.
+/// listens on the same one as this agent. It stops trying once nobody watches `failed`.
 async fn dial_root(
-    state: &Arc<State>,
-    root: &str,
+    state: Arc<State>,
+    root: String,
     tag: Tag,
     failed: watch::Sender<bool>,
 ) -> Result<Wire, Refusal> {
-    let (host, port) = transom_proto::split_root(root);
+    let (host, port) = split_root(&root);
     let address = (host, port.unwrap_or(state.listen.port()));
     let give_up = Instant::now() + state.config.join_timeout;
     let (mut pause, mut rebuffs) = (Duration::from_millis(5), 0);
     let advice = loop {
-        let dial = Wire::dial(state, address, Attach { job: tag.into(), rejoin: None });
+        let dial = Wire::dial(&state, address, Attach { job: tag.into(), rejoin: None });
         let error = match timeout(HANDSHAKE_TIMEOUT.min(state.config.join_timeout), dial).await {
             Ok(Ok(wire)) => return Ok(wire),
             Ok(Err(error)) => error,
@@ -211,12 +214,12 @@ async fn dial_root(
                    or all ranks of private agents the same TRANSOM_SECRET"
                 .into();
         }
-        if Instant::now() >= give_up {
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(500));
+        if Instant::now() >= give_up || failed.is_closed() {
             let waited = state.config.join_timeout;
             break format!("{error}, for {waited:?}; check that rank 0 started, and TRANSOM_ROOT");
         }
-        sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_millis(500));
     };
     let (host, port) = address;
     let reason = format!("cannot reach the agent of rank 0 at {host:?}, port {port}: {advice}");

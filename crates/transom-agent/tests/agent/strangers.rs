@@ -58,3 +58,18 @@ fn ends_with_no_common_version_part_with_both_ranges() {
         Versions::OURS.newest
     );
 }
+
+#[test]
+fn an_agent_that_is_its_jobs_root_under_another_name_does_not_count_as_a_stranger() {
+    let [agent] = agents();
+    let alias = agent.address().replace("127.0.0.1", "localhost");
+    for _ in 0..100 {
+        let mut tickets = tickets(&[&agent; 4]);
+        tickets.iter_mut().for_each(|ticket| ticket.root = Some(alias.clone()));
+        for member in join::<4>(&tickets) {
+            member.session.leave().unwrap();
+        }
+    }
+    assert_releases_everything(&agent);
+    assert_eq!(dropped(&agent, "peer"), 0);
+}
