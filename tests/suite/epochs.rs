@@ -3,13 +3,15 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use transom::raw::{Assert, Flavor, Local, Remote, Window};
 use transom::{ErrorKind, LockMode, Op, Rank, Result, Signal};
 
-use crate::harness::{Memory, each_window, everywhere, scaled};
+use crate::harness::{Cluster, Memory, each_window, everywhere, scaled};
 
 /// An executor that polls only when woken.
 fn block_on<F: Future>(future: F) -> F::Output {
@@ -248,4 +250,39 @@ fn an_epoch_that_unwinds_completes_its_operations_and_closes() {
             Ok(())
         })
     });
+}
+
+/// Each rank's cell is written by the rank before it, and then read by the one after.
+#[test]
+fn after_a_fence_a_third_rank_sees_its_puts_through_any_window_on_the_memory() {
+    let cluster = Cluster::start(1);
+    let job = cluster.job(&[0; 6], |job| {
+        let cell = AtomicU64::new(0);
+        let own = Local::bytes(cell.as_ptr().cast(), 8);
+        // SAFETY: the cell outlives the windows.
+        let make = || unsafe { Window::new(job, Flavor::Create(own), 8) };
+        let (fenced, other) = (make()?, make()?);
+        let at = |steps| Remote { rank: job.neighbour(steps), displacement: 0, layout: own.layout };
+        other.lock_all(Assert::empty())?;
+        fenced.fence(Assert::empty())?;
+        for round in 1..=3000u64 {
+            let mut seen = 0u64;
+            // SAFETY: the put has read its source on return, and the get ends before `seen` is read.
+            unsafe {
+                fenced.put(Local::bytes((&raw const round).cast(), 8), at(1))?;
+                fenced.fence(Assert::empty())?;
+                assert_eq!(cell.load(Relaxed), round);
+                let window = if round % 2 == 0 { &fenced } else { &other };
+                window.wait_for(
+                    &window.get(Local::bytes((&raw mut seen).cast(), 8), at(-1))?,
+                    None,
+                )?;
+            }
+            assert_eq!(seen, round);
+            fenced.fence(Assert::empty())?;
+        }
+        Ok(())
+    });
+    job.run();
+    cluster.settle();
 }

@@ -15,7 +15,7 @@ use crate::shared::{self, Atomics};
 use crate::sync::{AcqRel, Acquire, AtomicU32, AtomicU64, Line, Release, SeqCst, fence};
 use crate::{Activity, ActivityLog, Notice, Notices, activity, notice};
 use crate::{Consumer, Counters, Doorbell, Meeting, Producer, Segment, SegmentError};
-use crate::{Shared, Watchers, ring};
+use crate::{Hatch, Shared, Watchers, hatch, ring};
 
 /// The most ranks of one job on one node.
 pub const MAX_LOCAL_RANKS: usize = 1024;
@@ -47,6 +47,7 @@ struct Plan {
     counters: usize,
     activity: usize,
     notices: usize,
+    hatches: usize,
     agent_rings: usize,
     peer_rings: usize,
     end: usize,
@@ -66,7 +67,8 @@ impl Plan {
         let counters = after(meeting, Meeting::size(locals));
         let activity = after(counters, locals * size_of::<Tables>());
         let notices = after(activity, locals * size_of::<Line<activity::Words>>());
-        let agent_rings = after(notices, locals * size_of::<notice::Slots>());
+        let hatches = after(notices, locals * size_of::<notice::Slots>());
+        let agent_rings = after(hatches, (locals + 1) * (locals + 1) * hatch::WORDS * 8);
         let peer_rings = after(agent_rings, 4 * locals * ring_span(AGENT_RING));
         let end = after(peer_rings, 2 * locals * locals * ring_span(peer_ring));
         Self {
@@ -77,6 +79,7 @@ impl Plan {
             counters,
             activity,
             notices,
+            hatches,
             agent_rings,
             peer_rings,
             end,
@@ -275,6 +278,12 @@ impl Board {
         [0, 1].map(|ring| {
             shared::many(&self.segment, start + (2 * index + ring) * span, span / 8).expect(PLANNED)
         })
+    }
+
+    /// The hatch beside a channel.
+    pub fn hatch(&self, caller: usize, server: usize) -> Hatch {
+        let offset = self.plan.hatches + (server * self.desks.len() + caller) * hatch::WORDS * 8;
+        Hatch(shared::many(&self.segment, offset, hatch::WORDS).expect(PLANNED))
     }
 
     /// The caller's end of a channel, to be taken once: it writes requests and reads replies.

@@ -56,7 +56,8 @@ pub(crate) struct Latch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Entered {
     ByUpdate,
-    OnLease,
+    /// With the lease's word.
+    OnLease(u64),
 }
 
 impl Latch {
@@ -87,10 +88,11 @@ impl Latch {
             self.seat(word).store(me | INSIDE, Relaxed);
             recall::light();
             if self.word.load(Acquire) == word {
-                return Some(Entered::OnLease);
+                return Some(Entered::OnLease(word));
             }
             self.step_out(word);
         }
+        std::hint::cold_path();
         let take = || self.word.compare_exchange(0, writer(who), Acquire, Relaxed).is_ok();
         (take() || self.recall(reach) && take()).then_some(Entered::ByUpdate)
     }
@@ -126,6 +128,7 @@ impl Latch {
         self.end_unleased(word, may_lease, release);
     }
 
+    #[cold]
     #[inline(never)]
     fn end_unleased(&self, word: u64, may_lease: bool, release: impl FnOnce(&Self)) {
         let (me, last) = (lessee(word), self.streak.load(Relaxed));
@@ -167,8 +170,9 @@ impl Latch {
         leased
     }
 
+    /// Ends a turn under `lease`.
     #[inline(always)]
-    fn step_out(&self, lease: u64) {
+    pub fn step_out(&self, lease: u64) {
         self.seat(lease).store(lease & !(SEAT | COUNT), Release);
         recall::light();
         if self.word.load(Relaxed) != lease {

@@ -6,6 +6,7 @@ mod control;
 mod counters;
 mod doorbell;
 mod exposure;
+mod hatch;
 pub mod kernel;
 mod latch;
 mod lock;
@@ -29,6 +30,7 @@ pub use control::{Control, SIGNALS};
 pub use counters::Counters;
 pub use doorbell::{Armed, Doorbell, Watchers};
 pub use exposure::{Applied, Exposure, Memory};
+pub use hatch::{Hatch, Slip};
 pub use lock::{AccumulateLock, Accumulating, Claim, EpochLock, LockMode};
 pub use meeting::Meeting;
 #[cfg(not(loom))]

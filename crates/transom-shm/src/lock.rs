@@ -136,13 +136,16 @@ impl Accumulating<'_> {
     /// Whether it was taken with no atomic update, and so with no fence.
     #[inline(always)]
     pub fn is_leased(&self) -> bool {
-        self.entered == Entered::OnLease
+        self.entered != Entered::ByUpdate
     }
 }
 
 impl Drop for Accumulating<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.latch.end_write(self.may_lease, Latch::clear);
+        match self.entered {
+            Entered::OnLease(lease) => self.latch.step_out(lease),
+            Entered::ByUpdate => self.latch.end_write(self.may_lease, Latch::clear),
+        }
     }
 }

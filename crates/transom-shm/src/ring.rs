@@ -156,10 +156,13 @@ impl<'a> Entry<'a> {
     }
 
     /// Starts to fetch the message's first lines together, rather than one by one as it is read.
+    /// The line after a short one comes too, as the next peek reads it.
     #[inline]
     pub fn prefetch(self) {
-        let lines = self.words.iter().step_by(LINE).skip(1).take(64);
-        lines.for_each(|word| crate::kernel::prefetch::<false>(ptr::from_ref(word).cast()));
+        let lines = (LINE..=self.words.len() + 1).step_by(LINE).take(64);
+        lines.for_each(|at| {
+            crate::kernel::prefetch::<false>(self.words.as_ptr().wrapping_add(at).cast())
+        });
     }
 
     /// The message in place.

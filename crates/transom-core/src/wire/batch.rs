@@ -76,6 +76,8 @@ impl Header {
     pub const FAULT: u16 = 4;
     /// Nobody is waiting for the reply, so it may be held back briefly to share a packet.
     pub const UNHURRIED: u16 = 8;
+    /// The origin has left an odd number of the window's fences, if they are counted.
+    pub const ODD_FENCES: u16 = 16;
 
     /// The most bytes that the reply to this batch can take.
     #[inline]

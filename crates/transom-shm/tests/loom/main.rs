@@ -4,6 +4,7 @@
 #![cfg(loom)]
 
 mod doorbell;
+mod hatch;
 mod lock;
 mod ring;
 

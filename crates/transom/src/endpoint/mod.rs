@@ -4,6 +4,7 @@
 //! mapped do not come here.
 
 mod channel;
+mod closing;
 mod entry;
 mod inbox;
 mod mailbox;
@@ -12,6 +13,7 @@ mod stream;
 
 use std::task::Waker;
 
+pub(crate) use closing::Closing;
 pub(crate) use entry::Entry;
 pub(crate) use inbox::Inbox;
 pub(crate) use outbound::{Haste, Outbound};
@@ -56,6 +58,9 @@ impl Endpoint {
         self.wakers.drain(..).for_each(Waker::wake);
     }
 }
+
+/// With this many batches unanswered a stream looks for replies, or they could fill their ring.
+const UNREAD: usize = 32;
 
 /// The message of a panic on bytes from this job's own ranks or its agent, which are trusted.
 const TRUSTED: &str = "the job's shared memory has been overwritten";

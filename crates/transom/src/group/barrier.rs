@@ -127,8 +127,7 @@ impl Barrier {
 
     /// Waits until every rank has entered the next barrier, and checks their tags.
     #[inline]
-    pub fn pass(&self, team: &Team, tag: u64) -> Result<Turn<'_>> {
-        let mut turn = self.take_turn()?;
+    pub fn pass<'a>(&self, team: &Team, mut turn: Turn<'a>, tag: u64) -> Result<Turn<'a>> {
         turn.mismatch = self.vote(team, &mut turn, tag)?.dissent();
         turn.mismatch.map_or(Ok(turn), |ballots| Err(mismatch(ballots).into()))
     }

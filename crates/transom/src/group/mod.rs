@@ -15,6 +15,7 @@ pub(crate) use listing::Listing;
 use state::State;
 pub(crate) use team::Team;
 use transom_core::{NodeId, Rank};
+use transom_shm::Meeting;
 
 use crate::memory::Block;
 use crate::runtime::Runtime;
@@ -47,7 +48,19 @@ impl Group {
     /// Begins a collective: a barrier that fails unless all ranks bring the same tag.
     #[inline]
     pub(crate) fn meet(&self, tag: u64) -> Result<Turn<'_>> {
-        self.0.barrier.pass(self.team(), tag)
+        self.meet_after(tag, |_, _| {})
+    }
+
+    /// [`Group::meet`], which first tells `prepare` where and which the barrier is.
+    #[inline]
+    pub(crate) fn meet_after(
+        &self,
+        tag: u64,
+        prepare: impl FnOnce(&Meeting, u64),
+    ) -> Result<Turn<'_>> {
+        let (barrier, turn) = (&self.0.barrier, self.0.barrier.take_turn()?);
+        prepare(&barrier.meeting, turn.number + 1);
+        barrier.pass(self.team(), turn, tag)
     }
 
     /// Ends a collective with [`Team::agree`], which takes one barrier if every rank has succeeded.

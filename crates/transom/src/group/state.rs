@@ -120,13 +120,14 @@ impl Drop for State {
     /// an error. Only the job's own group, and its survivors', wait for it.
     fn drop(&mut self) {
         let (Self { team, barrier, .. }, tag) = (&*self, Call::Leave.tag(()));
+        let pass = || barrier.pass(team, barrier.take_turn()?, tag).map(drop);
         let Some(world) = &self.world else {
-            let agreed = !std::thread::panicking() && barrier.pass(team, tag).is_ok();
+            let agreed = !std::thread::panicking() && pass().is_ok();
             return team.runtime.leave(agreed);
         };
         // A group that has failed has told its ranks so already.
         if self.survives.load(Relaxed) && !std::thread::panicking() {
-            drop(barrier.pass(team, tag));
+            drop(pass());
         } else {
             drop(barrier.take_turn().and_then(|mut turn| barrier.arrive(team, &mut turn, tag)));
         }

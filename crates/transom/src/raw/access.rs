@@ -251,6 +251,8 @@ impl Window {
             self.counters.count(operation.kind, Path::Shm, operation.len);
             return Ok(Ticket::DONE);
         }
+        // It is not rare, but it is the path above that should have the registers.
+        std::hint::cold_path();
         let plain = at.layout.parts().is_none() && operation.data.layout.parts().is_none();
         let short = (1..=SHORT).contains(&operation.len) && operation.len == at.layout.size();
         if plain && short && !operation.code.fetches() {

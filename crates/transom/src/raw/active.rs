@@ -6,8 +6,10 @@
 //!
 //! A fence waits for its operations' replies and then runs a barrier. Between just two nodes over
 //! TCP it does not wait for the replies to puts: everything is applied in the order sent, and the
-//! barrier's one message travels behind them.
+//! barrier's one message travels behind them. Nor does it on one node's own memory, where each
+//! target serves what was sent to it before it leaves.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use transom_core::wire::Code;
@@ -16,6 +18,7 @@ use transom_shm::{Control, WaitKind};
 
 use super::epochs::{Access, Epochs, State, all};
 use super::window::Window;
+use crate::endpoint::{Closing, Endpoint};
 use crate::group::Call;
 use crate::{Error, ErrorKind, Group, Result};
 
@@ -51,9 +54,10 @@ impl Window {
             _ => self.begin(&mut epochs, Access::None),
         });
         begun.map_err(|why| self.misuse("fence", why))?;
-        let drained = match self.paired {
-            true => all(epochs.targets.iter().copied(), |rank| self.dispatch(rank)),
-            false => self.drain_all(&epochs.targets),
+        let drained = match (self.paired, &self.odd_fences) {
+            (true, _) => all(epochs.targets.iter().copied(), |rank| self.dispatch(rank)),
+            (_, Some(_)) => all(epochs.targets.iter().copied(), |rank| self.entrust(rank)),
+            _ => self.drain_all(&epochs.targets),
         };
         self.replace(&mut epochs, Access::None);
         // After a refusal the others can go on. After a loss they must not think all is well.
@@ -80,12 +84,37 @@ impl Window {
     fn meet_at_fence(&self, assert: Assert) -> Result<()> {
         // A rank that takes slices after this fence must know that no other goes on to an epoch.
         let last = self.lends_slices && assert.contains(Assert::NO_SUCCEED);
-        let meet = || self.group.meet(Call::Fence.on_window(self.index, last)).map(drop);
+        let tag = Call::Fence.on_window(self.index, last);
+        if let Some(odd) = &self.odd_fences {
+            return self.meet_and_serve(tag, odd);
+        }
+        let meet = || self.group.meet(tag).map(drop);
         meet()?;
         if self.runtime.check_races {
             self.forget_claims();
             meet()?;
         }
+        Ok(())
+    }
+
+    /// The barrier of a fence whose batches their targets find; see [`Closing`].
+    fn meet_and_serve(&self, tag: u64, odd_fences: &AtomicBool) -> Result<()> {
+        let (endpoint, window, odd) =
+            (&self.runtime.endpoint, self.number(), odd_fences.load(Relaxed));
+        let met = self.group.meet_after(tag, |meeting, number| {
+            endpoint.lock().inbox.served.fences.push(Closing {
+                window,
+                odd,
+                meeting: meeting.clone(),
+                number,
+            });
+        });
+        let Endpoint { inbox, outbound, .. } = &mut *endpoint.lock();
+        inbox.end_fence(window);
+        drop(met?);
+        odd_fences.store(!odd, Relaxed);
+        let streams = self.targets.iter().filter_map(|target| target.stream.get());
+        streams.for_each(|&stream| outbound.count_fence(stream));
         Ok(())
     }
 

@@ -147,6 +147,7 @@ impl Window {
             let all = |holds: fn(Description) -> bool| {
                 group.ranks().all(|rank| holds(descriptions.get(rank)))
             };
+            let one_node = group.neighbours().len() == group.size();
             let window = window.insert(Self {
                 targets: Box::default(),
                 counters: runtime.counters.clone(),
@@ -155,7 +156,12 @@ impl Window {
                 group: group.clone(),
                 paired: Self::can_pair(group) && all(|part| part.mapped != 0),
                 has_own_cores: Self::has_own_cores(group),
-                leases: group.neighbours().len() == group.size() && all(|part| part.recalls != 0),
+                leases: one_node && all(|part| part.recalls != 0),
+                odd_fences: (one_node
+                    && !(dynamic || runtime.check_races)
+                    && all(|part| part.mapped == 0))
+                .then(|| false.into()),
+                me: runtime.rank,
                 cut_short: false.into(),
                 locked_all: false.into(),
                 description,

@@ -98,7 +98,7 @@ impl Window {
     #[inline(always)]
     fn accumulating<'a>(&self, target: &'a Target) -> Result<Accumulating<'a>> {
         let lock = target.control.as_ref().expect("a mapped target is on this node").accumulate();
-        lock.try_lock(self.runtime.rank, self.leases).map_or_else(|| self.contend(lock), Ok)
+        lock.try_lock(self.me, self.leases).map_or_else(|| self.contend(lock), Ok)
     }
 
     #[cold]
@@ -110,7 +110,7 @@ impl Window {
                     .wait(self.waiting(WaitKind::Lock, &[holder]).napping(), moved)
                     .map_err(|error| self.fail(error))?;
             }
-            if let Some(held) = lock.try_lock(self.runtime.rank, self.leases) {
+            if let Some(held) = lock.try_lock(self.me, self.leases) {
                 return Ok(held);
             }
         }

@@ -48,7 +48,7 @@ impl Window {
         if state == State::Exclusive
             && target.state() == State::Unlocked
             && let Some(control) = &target.control
-            && control.lock().try_lock(mode, self.runtime.rank)
+            && control.lock().try_lock(mode, self.me)
         {
             self.set_state(target, state);
             return Ok(());
@@ -82,7 +82,7 @@ impl Window {
             (None, _) => {}
             (Some((_, gate)), None) => self.set_gate(rank, gate),
             (Some((mode, _)), Some(control)) => {
-                if !control.lock().try_lock(mode, self.runtime.rank) {
+                if !control.lock().try_lock(mode, self.me) {
                     self.queue_for(rank, control, mode)?;
                 }
                 control.note_grant(mode, self.group.rank());
@@ -93,7 +93,7 @@ impl Window {
 
     #[inline(never)]
     fn queue_for(&self, rank: Rank, control: &Control, mode: LockMode) -> Result<()> {
-        let (me, mut claim) = (self.runtime.rank, Claim::New);
+        let (me, mut claim) = (self.me, Claim::New);
         // The attempt that failed may have ended a lease that others are waiting for.
         self.board.notify(control.watchers());
         let terms = self.waiting(WaitKind::Lock, self.members()).for_peer(self.member(rank)[0]);

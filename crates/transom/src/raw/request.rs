@@ -81,6 +81,12 @@ impl Window {
             .map_err(|error| self.fail(error))
     }
 
+    /// [`Window::drain`], except for what `rank` is sure to serve before it leaves the next fence.
+    #[inline]
+    pub(super) fn entrust(&self, rank: Rank) -> Result<()> {
+        self.settle(rank, None, Outbound::entrust)
+    }
+
     /// Waits until `rank` has let in every batch that was sent to it behind a gate.
     #[inline]
     pub(super) fn await_admission(&self, rank: Rank) -> Result<()> {

@@ -90,6 +90,7 @@ pub struct Window {
     /// Copies of the runtime's, to save the direct path some loads.
     pub(super) counters: Counters,
     pub(super) board: Board,
+    pub(super) me: Rank,
     pub(super) runtime: Arc<Runtime>,
     pub(super) group: Group,
     /// This rank's part, and every rank's. The second lasts until the ranks meet to free the window.
@@ -107,6 +108,9 @@ pub struct Window {
     pub(super) locked_all: AtomicBool,
     /// Whether the fence can follow puts down the one link that they took; see `active`.
     pub(super) paired: bool,
+    /// Present if a fence leaves batches for their targets to find; see `active`. It says whether an
+    /// odd number of fences have ended.
+    pub(super) odd_fences: Option<AtomicBool>,
     /// Whether targets on this node can be taken to be on other cores; see `remote`.
     pub(super) has_own_cores: bool,
     /// Whether a thread may keep the window's locks on lease. No agent is asked to recall one.
@@ -208,7 +212,12 @@ impl Window {
 
     pub(super) fn new_stream(&self, rank: Rank) -> StreamId {
         let (target, number) = (self.member(rank)[0], self.descriptions.get(rank).number);
-        self.runtime.endpoint.lock().outbound.open(target, number, self.group.rank(), rank)
+        let outbound = &mut self.runtime.endpoint.lock().outbound;
+        let stream = outbound.open(target, number, self.group.rank(), rank);
+        if self.odd_fences.as_ref().is_some_and(|odd| odd.load(Relaxed)) {
+            outbound.count_fence(stream);
+        }
+        stream
     }
 
     /// An error that says where it happened.

@@ -11,19 +11,17 @@ use bytemuck::Pod;
 use slab::Slab;
 use transom_core::Rank;
 use transom_core::wire::{self, Code, Fault, Gate, Header, Record, Tag};
-use transom_shm::{ActivityLog, Board, kernel};
+use transom_shm::{ActivityLog, Board, Slip, kernel};
 
 use super::channel::Channel;
 use super::stream::{Fetch, Stream, StreamId};
-use super::{Entry, Ticket};
+use super::{Entry, Ticket, UNREAD};
 use crate::memory::{Block, FreeList};
 
 /// A record with this much payload is written straight into the ring, which ends its batch.
 const LARGE: usize = 1024;
 /// On one node a batch leaves at this size, so that the target applies it while the next fills.
 const NEAR_BATCH: usize = 8 << 10;
-/// With this many batches unanswered a stream looks for replies, or they could fill their ring.
-const UNREAD: usize = 32;
 /// The most that a batch spends on other things than one record's payload.
 const OVERHEAD: usize = 512;
 
@@ -240,6 +238,26 @@ impl Outbound {
         Ticket { batches: stream.hurried, ..stream.ticket(0) }
     }
 
+    /// Sends the open batch to a rank on this node, and returns a ticket for what a fence must wait
+    /// for. That is nothing, if the target can find and answer it all by itself; see [`Closing`](super::Closing).
+    #[inline]
+    pub fn entrust(&mut self, id: StreamId) -> Ticket {
+        if self.stream(id).has_unsent() {
+            self.send_with(id, Haste::Unhurried, 0, |_| {});
+        }
+        let stream = &self.streams[id.0 as usize];
+        let (channel, ticket) = (&self.channels[stream.channel], stream.ticket(0));
+        let at_front = channel.awaited == stream.costs.len() && channel.requests.backlog() == 0;
+        let few = stream.fetches.is_empty() && channel.awaited <= UNREAD;
+        if at_front && few { Ticket { batches: 0, ..ticket } } else { ticket }
+    }
+
+    /// Marks the stream's batches from now on as following one more fence.
+    #[inline]
+    pub fn count_fence(&mut self, id: StreamId) {
+        self.stream(id).header.flags ^= Header::ODD_FENCES;
+    }
+
     /// Whether the stream's server has acted on everything that this rank has sent it.
     pub fn is_taken(&mut self, id: StreamId) -> bool {
         self.channels[self.streams[id.0 as usize].channel].requests.is_drained()
@@ -281,13 +299,19 @@ impl Outbound {
         let Stream { header, open, .. } = &*stream;
         let len = size_of::<Header>() + open.len() + extra;
         let channel = &mut self.channels[stream.channel];
-        channel.ask(&self.board, len, |mut room| {
+        let fill = |mut room: &mut [u8]| {
             wire::put(&mut room, header);
             let (earlier, room) = room.split_at_mut(open.len());
             // SAFETY: both are slices of that length.
             unsafe { kernel::copy_bytes(earlier.as_mut_ptr(), open.as_ptr(), open.len()) };
             fill(room);
-        });
+        };
+        let short = header.reply_room().is_ok_and(|reply| reply.max(len) <= size_of::<Slip>());
+        if !far && short && channel.awaited == 0 {
+            channel.ask_alone(&self.board, len, fill);
+        } else {
+            channel.ask(&self.board, len, fill);
+        }
         if haste != Haste::Unhurried {
             channel.urgent = channel.awaited;
         }
@@ -301,7 +325,12 @@ impl Outbound {
             stream.gated = stream.sent();
         }
         stream.open.clear();
-        stream.header = Header { gate: 0, flags: 0, fetched: 0, ..stream.header };
+        stream.header = Header {
+            gate: 0,
+            flags: stream.header.flags & Header::ODD_FENCES,
+            fetched: 0,
+            ..stream.header
+        };
     }
 
     /// Sends the agent a message that gets no reply.

@@ -1,21 +1,26 @@
 //! Takes the replies to batches, transfers and binds, and chases those that are late.
 
+use slab::Slab;
 use transom_core::wire::{self, Done, Header, Tag};
+use transom_shm::Slip;
 
 use super::Outbound;
 use crate::endpoint::TRUSTED;
-use crate::endpoint::channel::Channel;
+use crate::endpoint::stream::Stream;
+
+#[inline]
+fn absorb(streams: &mut Slab<Stream>, mut reply: &[u8]) {
+    let header: Header = wire::take(&mut reply).expect(TRUSTED);
+    streams[header.stream as usize].absorb(header, reply);
+}
 
 impl Outbound {
     /// Wakes the service threads of ranks that have batches of ours waiting: all of them if
-    /// `insist`, and otherwise those that have urgent ones and have taken none since the last time.
+    /// `insist`, and otherwise those that are slow to take urgent ones.
     pub fn nudge(&mut self, insist: bool) {
-        for Channel { party, requests, awaited, urgent, .. } in &mut self.channels {
-            if *awaited > 0
-                && *party != self.board.agent()
-                && if insist { !requests.is_drained() } else { *urgent > 0 && requests.is_stuck() }
-            {
-                self.board.service_bell(*party).ring();
+        for channel in &mut self.channels {
+            if channel.party != self.board.agent() && channel.is_neglected(insist) {
+                self.board.service_bell(channel.party).ring();
             }
         }
     }
@@ -36,7 +41,16 @@ impl Outbound {
         let Self { channels, streams, staging, binds, board, .. } = self;
         let channel = &mut channels[index];
         let (mut taken, sent) = (0, channel.requests.catch_up());
+        if channel.at_hatch && channel.hatch.is_answered() {
+            channel.at_hatch = false;
+            if let Some(reply @ [_, ..]) = channel.hatch.reply(&mut Slip::default()) {
+                absorb(streams, bytemuck::cast_slice(reply));
+                channel.count_reply();
+                taken += 1;
+            }
+        }
         while channel.awaited > 0
+            && !channel.at_hatch
             && let Some(entry) = channel.replies.peek().expect(TRUSTED)
         {
             entry.prefetch();
@@ -44,10 +58,7 @@ impl Outbound {
             let mut message = unsafe { entry.bytes() };
             taken += 1;
             match Tag::of(message).expect(TRUSTED) {
-                Tag::Reply => {
-                    let header: Header = wire::take(&mut message).expect(TRUSTED);
-                    streams[header.stream as usize].absorb(header, message);
-                }
+                Tag::Reply => absorb(streams, message),
                 Tag::Bound => binds.1 += 1,
                 tag => {
                     let Done { stream, .. } = wire::take(&mut message).expect(TRUSTED);
@@ -61,8 +72,7 @@ impl Outbound {
                 }
             }
             channel.replies.pop();
-            channel.awaited -= 1;
-            channel.urgent = channel.urgent.saturating_sub(1);
+            channel.count_reply();
         }
         // The server may be asleep for want of room, but only if more replies are due.
         if sent || taken > 0 && channel.awaited > 0 {
