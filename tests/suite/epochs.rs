@@ -252,7 +252,7 @@ fn an_epoch_that_unwinds_completes_its_operations_and_closes() {
     });
 }
 
-/// Each rank's cell is written by the rank before it, and then read by the one after.
+/// Each rank's cell is written by one of its neighbours, and then read by the other.
 #[test]
 fn after_a_fence_a_third_rank_sees_its_puts_through_any_window_on_the_memory() {
     let cluster = Cluster::start(1);
@@ -266,15 +266,15 @@ fn after_a_fence_a_third_rank_sees_its_puts_through_any_window_on_the_memory() {
         other.lock_all(Assert::empty())?;
         fenced.fence(Assert::empty())?;
         for round in 1..=3000u64 {
-            let mut seen = 0u64;
+            let (mut seen, way) = (0u64, if round % 4 < 2 { 1 } else { -1 });
             // SAFETY: the put has read its source on return, and the get ends before `seen` is read.
             unsafe {
-                fenced.put(Local::bytes((&raw const round).cast(), 8), at(1))?;
+                fenced.put(Local::bytes((&raw const round).cast(), 8), at(way))?;
                 fenced.fence(Assert::empty())?;
                 assert_eq!(cell.load(Relaxed), round);
                 let window = if round % 2 == 0 { &fenced } else { &other };
                 window.wait_for(
-                    &window.get(Local::bytes((&raw mut seen).cast(), 8), at(-1))?,
+                    &window.get(Local::bytes((&raw mut seen).cast(), 8), at(-way))?,
                     None,
                 )?;
             }

@@ -95,6 +95,7 @@ pub struct Board {
     ranks: Arc<[Rank]>,
     desks: Shared<[Desk]>,
     /// How many ranks are lost, and then each rank's [`Loss`] or 0.
+    lost: Shared<AtomicU32>,
     losses: Shared<[AtomicU32]>,
     /// The eventfd that wakes the agent's engine.
     wake: Option<Arc<OwnedFd>>,
@@ -134,8 +135,9 @@ impl Board {
             return Err(SegmentError::Size { expected: plan.end, found: segment.size() });
         }
         let desks = shared::many(&segment, 0, ranks.len() + 1).expect(PLANNED);
-        let losses = shared::many(&segment, plan.losses, 1 + size as usize).expect(PLANNED);
-        Ok(Self { segment, plan, ranks: ranks.into(), desks, losses, wake })
+        let lost = shared::one(&segment, plan.losses).expect(PLANNED);
+        let losses = shared::many(&segment, plan.losses + 4, size as usize).expect(PLANNED);
+        Ok(Self { segment, plan, ranks: ranks.into(), desks, lost, losses, wake })
     }
 
     /// The job's ranks on this node. A rank's index is its party.
@@ -197,9 +199,9 @@ impl Board {
 
     /// Records that `rank` is gone, unless that is known, and wakes every party.
     pub fn mark_lost(&self, rank: Rank, loss: Loss) {
-        let Some(fate) = self.losses.get(1 + rank.index()) else { return };
+        let Some(fate) = self.losses.get(rank.index()) else { return };
         if fate.compare_exchange(0, loss as u32, AcqRel, Acquire).is_ok() {
-            self.losses[0].fetch_add(1, Release);
+            self.lost.fetch_add(1, Release);
             self.wake_each(u64::MAX);
         }
     }
@@ -207,12 +209,12 @@ impl Board {
     /// How many ranks the job has lost.
     #[inline]
     pub fn losses(&self) -> u32 {
-        self.losses[0].load(Acquire)
+        self.lost.load(Acquire)
     }
 
     /// Why `rank` is gone, if it is.
     pub fn loss(&self, rank: Rank) -> Option<Loss> {
-        Loss::from_u8(self.losses.get(1 + rank.index())?.load(Acquire) as u8)
+        Loss::from_u8(self.losses.get(rank.index())?.load(Acquire) as u8)
     }
 
     /// Where the job's ranks on this node meet.

@@ -3,6 +3,7 @@
 //! A lock on this node is taken at once. One on another node is asked for by the epoch's first
 //! batch, so lock, put and unlock together cost one round trip.
 
+use std::hint::cold_path;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
@@ -53,6 +54,7 @@ impl Window {
             self.set_state(target, state);
             return Ok(());
         }
+        cold_path();
         self.lock_in_turn(rank, state)
     }
 
@@ -117,6 +119,7 @@ impl Window {
             self.release_here(rank, state);
             return Ok(());
         }
+        cold_path();
         self.release_in_turn(rank, state)
     }
 
@@ -200,13 +203,22 @@ impl Window {
     #[inline(always)]
     pub fn flush(&self, rank: Rank) -> Result<()> {
         order::flush();
-        if self.is_plain(rank) { Ok(()) } else { self.flush_one(rank, false) }
+        self.flush_unless_plain(rank, false)
     }
 
     /// Frees the buffers of this rank's operations on `rank`. Gets have their data.
     #[inline(always)]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
-        if self.is_plain(rank) { Ok(()) } else { self.flush_one(rank, true) }
+        self.flush_unless_plain(rank, true)
+    }
+
+    #[inline(always)]
+    fn flush_unless_plain(&self, rank: Rank, local: bool) -> Result<()> {
+        if self.is_plain(rank) {
+            return Ok(());
+        }
+        cold_path();
+        self.flush_one(rank, local)
     }
 
     #[inline(never)]
