@@ -90,13 +90,15 @@ def quick() -> Iterator[Test]:
     common = ("-pthread", f'-DEMPTY_GPU_DRIVER="{driver}"', "-include", HERE / "programs/check.h")
     for family in FAMILIES:
         cc, fc, folder = f"mpicc.{family}", f"mpifort.{family}", HERE / "programs"
-        datatypes, windows, errors, hosted = (
+        datatypes, windows, errors, hosted, barriers = (
             build(f"{name}.{family}", cc, *common, folder / f"{name}.c")
-            for name in ("datatypes", "windows", "errors", "hosted")
+            for name in ("datatypes", "windows", "errors", "hosted", "barriers")
         )
         yield Test("datatypes", family, 2, (datatypes,))
         yield Test("datatypes threads", family, 2, (datatypes, "threads"), options=("--nodes", "1"))
         yield Test("windows", family, 4, (windows,))
+        # The layer serves barriers only where ranks leave the agents no core.
+        yield Test("barriers", family, max(4, os.cpu_count() or 0), (barriers,))
         yield Test("errors", family, 2, (errors,))
         for binding in ("HEADER", "MODULE", "F08"):
             flags = (f"-D{binding}", "-fallow-argument-mismatch")

@@ -206,6 +206,7 @@ macro_rules! export {
                         code => code,
                     }
                 }
+                "Barrier"(comm: $H) { $crate::barrier(Handle::new(comm)).unwrap_or_else(host) }
                 "Group_free"(group: *mut $H) {
                     $crate::forget_groups();
                     host()

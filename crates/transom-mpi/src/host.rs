@@ -13,7 +13,7 @@ use crate::{Failure, Handle, Outcome, Symbol};
 pub(crate) type Status = [u64; 4];
 /// Room for any object's name.
 pub(crate) type Name = [u8; 256];
-/// Tells the host not to copy an attribute to a duplicate.
+/// Says whether an attribute is copied to a duplicate.
 pub(crate) type Copier = extern "C" fn(usize, c_int, usize, usize, usize, &mut c_int) -> c_int;
 /// Is given an object that is being destroyed, the key, and the attribute's value.
 pub(crate) type Deleter = extern "C" fn(usize, c_int, Handle, usize) -> c_int;
@@ -46,6 +46,10 @@ functions! {
     comm_test_inter = "Comm_test_inter"(comm: Handle, inter: &mut c_int);
     comm_get_errhandler = "Comm_get_errhandler"(comm: Handle, handler: &mut Handle);
     comm_call_errhandler = "Comm_call_errhandler"(comm: Handle, code: c_int);
+    comm_create_keyval = "Comm_create_keyval"(
+        copy: Copier, delete: Deleter, key: &mut c_int, state: usize);
+    comm_get_attr = "Comm_get_attr"(comm: Handle, key: c_int, value: &mut usize, found: &mut c_int);
+    comm_set_attr = "Comm_set_attr"(comm: Handle, key: c_int, value: usize);
     errhandler_free = "Errhandler_free"(handler: &mut Handle);
     group_size = "Group_size"(group: Handle, size: &mut c_int);
     group_union = "Group_union"(first: Handle, second: Handle, new: &mut Handle);
@@ -58,6 +62,8 @@ functions! {
     @unsafe allreduce = "Allreduce"(
         from: *const i64, into: *mut i64, count: c_int, of: Handle, op: Handle, comm: Handle);
     @unsafe bcast = "Bcast"(data: *mut u8, count: c_int, of: Handle, root: c_int, comm: Handle);
+    ibarrier = "Ibarrier"(comm: Handle, request: &mut Handle);
+    test = "Test"(request: &mut Handle, over: &mut c_int, status: &mut Status);
     iprobe = "Iprobe"(from: c_int, tag: c_int, comm: Handle, found: &mut c_int, status: &mut Status);
     @unsafe isend = "Isend"(
         data: *const u8, count: c_int, of: Handle, to: c_int, tag: c_int, comm: Handle,
@@ -95,6 +101,18 @@ functions! {
     @unsafe type_get_contents_c = "Type_get_contents_c"(
         of: Handle, max_integers: usize, max_addresses: usize, max_counts: usize, max_types: usize,
         integers: *mut c_int, addresses: *mut isize, counts: *mut isize, types: *mut usize);
+}
+
+pub(crate) extern "C" fn never_copy(
+    _: usize,
+    _: c_int,
+    _: usize,
+    _: usize,
+    _: usize,
+    keep: &mut c_int,
+) -> c_int {
+    *keep = 0;
+    0
 }
 
 pub(crate) fn window_from_fortran(window: c_int) -> Handle {

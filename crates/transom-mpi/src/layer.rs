@@ -17,7 +17,7 @@ use transom_proto::{Session, Ticket};
 use crate::abi::{ANY_TAG, Predefined};
 use crate::failure::{Class, Culprit, say};
 use crate::host::{self, output};
-use crate::{Abi, Handle, Outcome, RawHandle, Window, datatypes, symbol};
+use crate::{Abi, Handle, Outcome, RawHandle, Window, barrier, datatypes, symbol};
 
 /// Room for a job's name, its secret or its root's address.
 const TEXT: usize = 1024;
@@ -42,7 +42,9 @@ pub(crate) struct Layer {
     int64: Handle,
     max: Handle,
     /// How many nodes to stand up on this machine, if the user asked for any.
-    nodes: Option<u32>,
+    pub nodes: Option<u32>,
+    /// What [`barrier::prepare`] gave.
+    pub barrier_key: OnceLock<Option<c_int>>,
     job: Mutex<Option<Arc<Job>>>,
     finalized: AtomicBool,
 }
@@ -85,6 +87,7 @@ impl Layer {
             int64: abi.handle(Predefined::INT64),
             max: abi.handle(Predefined::MAX),
             nodes: nodes.transpose()?,
+            barrier_key: OnceLock::new(),
             job: Mutex::default(),
             finalized: false.into(),
         })
@@ -123,6 +126,8 @@ impl Layer {
         self.greatest(self.world, [0])?;
         let job = Job::join_with(&ticket, first.map_or_else(|| open(&ticket), Ok)?)?;
         job.set_idle_hook(|| self.progress())?;
+        let key = barrier::prepare(self, &job)?;
+        self.barrier_key.get_or_init(|| key);
         *self.job.lock() = Some(Arc::new(job));
         Ok(())
     }
@@ -144,6 +149,13 @@ impl Layer {
         // SAFETY: both arrays have `N` entries.
         unsafe { host::allreduce(from, into, N as c_int, self.int64, self.max, comm)? };
         Ok(all)
+    }
+
+    /// The job's ranks that make up `comm`, or `None` if it has other processes.
+    pub fn members(&self, comm: Handle) -> Outcome<Option<Vec<Rank>>> {
+        let mut group = output(|group| host::comm_group(comm, group))?;
+        let members = host::translate(group, self.world_group);
+        host::group_free(&mut group).and(members)
     }
 
     /// Lets the host move the program's messages, on which another rank may be waiting.

@@ -10,6 +10,7 @@
 compile_error!("handles are passed to the host as 64-bit little-endian words");
 
 mod abi;
+mod barrier;
 mod datatypes;
 mod exports;
 mod failure;
@@ -22,6 +23,7 @@ mod table;
 mod window;
 
 pub use abi::{Abi, Handle, RawHandle};
+pub use barrier::barrier;
 pub use datatypes::{before_freeing, before_renaming};
 pub use failure::{Failure, Outcome, explain};
 pub use layer::{finalize, init, split_by_node};

@@ -37,7 +37,9 @@ pub use meeting::Meeting;
 pub use mutex::{Brief, BriefGuard, BriefLock};
 pub use notice::{Notice, Notices, Posted, Subject, WaitNotice, WindowId, WindowNotice};
 pub use outbox::Outbox;
-pub use pace::{Pace, Paused, core_is_shared, hand_over_core, prefer_prompt_wakeups};
+pub use pace::{
+    Pace, Paused, core_is_shared, cores, excuse_lost_slices, hand_over_core, prefer_prompt_wakeups,
+};
 pub use recall::can_recall_leases;
 pub use ring::{Consumer, Entry, Producer};
 pub use segment::{Segment, SegmentError};

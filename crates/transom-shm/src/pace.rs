@@ -7,6 +7,7 @@
 //! a sleeper gets the core back promptly, because the kernel lets a woken thread preempt.
 
 use std::cell::Cell;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 /// Polls before the first yield, when the core seems to be ours alone.
@@ -23,7 +24,7 @@ const SLICE: Duration = Duration::from_micros(900);
 /// quick yields for up to [`GAP`] between them, which the kernel allows until it has had its share.
 const STRIKES: u32 = 4;
 const GAP: Duration = Duration::from_millis(2);
-/// How long to avoid yielding after that. Each new attempt may cost those slices.
+/// How long to avoid yielding after that. If the next attempt loses a slice, so long again.
 const WARY: Duration = Duration::from_millis(100);
 /// How long to hold on to a contested core, about what a sleep and a wakeup cost.
 const HOLD: Duration = Duration::from_micros(20);
@@ -42,7 +43,7 @@ enum Core {
 
 thread_local! {
     static CORE: Cell<Core> = const { Cell::new(Core::Ours) };
-    /// How many slices have been lost in a row, and when the last ended.
+    /// How many slices have been lost in a row, and when yielding could resume after the last.
     static LOST: Cell<Option<(u32, Instant)>> = const { Cell::new(None) };
 }
 
@@ -146,6 +147,14 @@ impl Pace {
     }
 }
 
+/// How many cores the machine has online, whichever this thread is bound to.
+pub fn cores() -> usize {
+    // SAFETY: it only reads a setting, though from a file, and so once.
+    static CORES: LazyLock<i64> =
+        LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) });
+    (*CORES).try_into().unwrap_or(1)
+}
+
 /// Whether this thread has been taking turns on its core with others that wait.
 #[inline]
 pub fn core_is_shared() -> bool {
@@ -159,26 +168,37 @@ pub fn hand_over_core() {
     }
 }
 
+/// For a thread that knows that its lost slices kept nobody waiting. They are then no reason to stop
+/// yielding, which is several times cheaper than a sleep and a wakeup.
+#[inline]
+pub fn excuse_lost_slices() {
+    LOST.set(None);
+}
+
 /// Yields, notes what that shows about the core, and returns when it was back.
 fn yield_and_learn(now: Instant) -> Instant {
     std::thread::yield_now();
     let back = Instant::now();
-    let away = back - now;
-    let mut core = match CORE.get() {
+    learn(now, back);
+    back
+}
+
+fn learn(left: Instant, back: Instant) {
+    let away = back - left;
+    CORE.set(match CORE.get() {
         _ if away >= SWITCHED => Core::Shared { quick: 0 },
         Core::Shared { quick } if quick < QUICK => Core::Shared { quick: quick + 1 },
         _ => Core::Ours,
-    };
+    });
     if away > SLICE {
-        let earlier = LOST.get().filter(|&(_, last)| now < last + GAP);
-        let lost = earlier.map_or(1, |(lost, _)| lost + 1);
-        if lost >= STRIKES {
-            core = Core::Contested { until: back + WARY };
+        let earlier = LOST.get().filter(|&(_, last)| left < last + GAP).map_or(0, |(lost, _)| lost);
+        if earlier + 1 < STRIKES {
+            LOST.set(Some((earlier + 1, back)));
+        } else {
+            LOST.set(Some((earlier, back + WARY)));
+            CORE.set(Core::Contested { until: back + WARY });
         }
-        LOST.set(Some((lost, back)));
     }
-    CORE.set(core);
-    back
 }
 
 /// Asks the kernel to give this thread short time slices, so that when it wakes it preempts
@@ -198,4 +218,37 @@ pub fn prefer_prompt_wakeups() {
     // SAFETY: the kernel only reads `request`, for the size that it states. A refusal leaves
     // the thread as it was, which is slower and as correct.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const request, 0) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Loses `count` slices from `now`, and says whether that ends the yielding.
+    fn lose(now: &mut Instant, count: u32) -> bool {
+        for _ in 0..count {
+            learn(*now, *now + 2 * SLICE);
+            *now += 2 * SLICE;
+        }
+        matches!(CORE.get(), Core::Contested { .. })
+    }
+
+    #[test]
+    fn only_lost_slices_without_an_excuse_end_the_yielding() {
+        let now = &mut Instant::now();
+        assert!(!lose(now, STRIKES - 1));
+        excuse_lost_slices();
+        assert!(!lose(now, STRIKES - 1));
+        assert!(lose(now, 1));
+    }
+
+    #[test]
+    fn one_lost_slice_shows_that_a_rival_is_still_there() {
+        let now = &mut Instant::now();
+        assert!(lose(now, STRIKES));
+        *now += WARY;
+        assert!(lose(now, 1));
+        *now += WARY + GAP;
+        assert!(!lose(now, 1));
+    }
 }

@@ -38,6 +38,12 @@ impl Job {
         self.runtime().counters.traffic()
     }
 
+    /// Applies what other ranks have sent to this one's own memory, sooner than its service thread
+    /// would. For a loop that waits in another library.
+    pub fn progress(&self) {
+        self.runtime().progress();
+    }
+
     /// Has every wait call `hook` several times a millisecond, so that another communication
     /// library can make progress. It can be set once, and must not wait for transom itself.
     pub fn set_idle_hook(&self, hook: impl Fn() + Send + Sync + 'static) -> Result<()> {

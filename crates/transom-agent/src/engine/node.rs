@@ -39,6 +39,8 @@ pub(super) struct News {
     pub awaited: bool,
     /// Something came from another node, which may have ended a wait.
     pub heard: bool,
+    /// It was more than answers to them.
+    pub served: bool,
 }
 
 /// The engine's state, with no thread and no clock.
@@ -124,8 +126,11 @@ impl Node {
         let heard = self.hear_network(now) | self.router.retry_parked(now);
         worked |= heard | self.transmit(now);
         let awaited = std::mem::take(&mut self.router.awaited);
-        self.news = News { told: self.router.tend_clients(now), awaited, heard };
-        worked |= self.news.told;
+        let told = self.router.tend_clients(now);
+        // A fabric that serves transfers itself reports only that it worked.
+        let served = std::mem::take(&mut self.router.served) || heard && !told;
+        self.news = News { told, awaited, heard, served };
+        worked |= told;
         while let Some(Failure { peer: node, error, unfinished }) = self.router.links.next_failure()
         {
             self.routes[node.index()].iter().for_each(|to| self.fabrics[to.ours].disconnect(node));

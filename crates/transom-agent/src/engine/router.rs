@@ -51,6 +51,8 @@ pub(super) struct Router {
     pub stats: Arc<Stats>,
     /// Whether the latest request is one whose rank is likely to wait for the answer.
     pub awaited: bool,
+    /// Whether a batch has come from another node since this was cleared.
+    pub served: bool,
     /// More bytes than honest peers, within their credit, can make this node hold.
     overdraft: usize,
     /// The private copy of a rank's message.
@@ -81,6 +83,7 @@ impl Router {
             stats: Arc::new(Stats { peers, ..Stats::default() }),
             message: Vec::new(),
             awaited: false,
+            served: false,
         }
     }
 
@@ -255,6 +258,7 @@ impl Router {
             owner.into_iter().for_each(|client| client.reply(message));
             return Ok(());
         }
+        self.served = true;
         let back = &mut link.outgoing;
         self.targets.receive(message, Context { board: &self.board, owner, back, now })
     }

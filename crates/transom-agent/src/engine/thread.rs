@@ -11,7 +11,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use transom_core::{Keys, NodeId, Rank, SegmentId};
 use transom_fabric::FabricError;
-use transom_shm::{Board, Pace, Paused, Segment, core_is_shared};
+use transom_shm::{Board, Pace, Paused, Segment, core_is_shared, excuse_lost_slices};
 
 use super::hold::Hold;
 use super::node::News;
@@ -21,6 +21,9 @@ use crate::quota::Charge;
 
 /// How long the engine stays awake after its last work.
 const PATIENCE: Duration = Duration::from_micros(300);
+/// How long after serving another node it takes more such requests to be likely. Otherwise a rank
+/// that computes on its core between operations holds up nobody.
+const NEEDED: Duration = Duration::from_millis(12);
 
 /// The control plane's handle on a running engine. Dropping it stops the engine.
 pub(crate) struct Engine {
@@ -129,14 +132,20 @@ fn run(
         }
         node.reports().for_each(&report);
     };
+    let mut needed_until = Duration::ZERO;
     loop {
         for command in commands.try_iter() {
             let Some(command) = command else { return };
             node.command(command);
         }
         let now = started.elapsed();
-        let (worked, News { told, awaited, heard }) = (node.step(now), node.news());
+        let (worked, News { told, awaited, heard, served }) = (node.step(now), node.news());
         account(&mut node);
+        if served {
+            needed_until = now + NEEDED;
+        } else if now > needed_until {
+            excuse_lost_slices();
+        }
         if heard {
             hold.end();
         } else if awaited && core_is_shared() {

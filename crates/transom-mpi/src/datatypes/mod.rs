@@ -39,17 +39,6 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub fn new(abi: &Abi) -> Outcome<Self> {
-        extern "C" fn copy(
-            _: usize,
-            _: c_int,
-            _: usize,
-            _: usize,
-            _: usize,
-            keep: &mut c_int,
-        ) -> c_int {
-            *keep = 0;
-            0
-        }
         extern "C" fn delete(_: usize, _: c_int, datatype: Handle, _: usize) -> c_int {
             TYPES.remove(datatype);
             0
@@ -58,7 +47,7 @@ impl Decoder {
             OPS.insert(abi.handle(predefined), op);
         }
         Ok(Self {
-            key: output(|key| host::type_create_keyval(copy, delete, key, 0))?,
+            key: output(|key| host::type_create_keyval(host::never_copy, delete, key, 0))?,
             large_counts: symbol::find("PMPI_Type_get_contents_c").is_some(),
             threads: output(host::query_thread)? == THREAD_MULTIPLE,
         })

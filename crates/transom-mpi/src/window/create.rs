@@ -77,10 +77,7 @@ fn agree(
     (info, comm): (Handle, Handle),
 ) -> Outcome<Result<Plan, Reason>> {
     static SERIAL: AtomicU32 = AtomicU32::new(0);
-    let mut group = output(|group| host::comm_group(comm, group))?;
-    let members = host::translate(group, layer.world_group);
-    host::group_free(&mut group)?;
-    let Some(members) = members? else { return Ok(Err(Reason::Strangers)) };
+    let Some(members) = layer.members(comm)? else { return Ok(Err(Reason::Strangers)) };
     let near = |&rank: &Rank| job.node_of(rank).ok() == job.node_of(job.rank()).ok();
     if matches!(memory, Memory::Shared(_)) && !members.iter().all(near) {
         return Ok(Err(Reason::Apart));

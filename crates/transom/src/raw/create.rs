@@ -155,7 +155,7 @@ impl Window {
                 runtime: runtime.clone(),
                 group: group.clone(),
                 paired: Self::can_pair(group) && all(|part| part.mapped != 0),
-                has_own_cores: Self::has_own_cores(group),
+                has_own_cores: group.runtime().board.ranks().len() <= transom_shm::cores(),
                 leases: one_node && all(|part| part.recalls != 0),
                 odd_fences: (one_node
                     && !(dynamic || runtime.check_races)

@@ -2,7 +2,6 @@
 //! runs at the target are long, and otherwise as records in batches.
 
 use std::num::NonZeroU64;
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Acquire;
 
 use transom_core::wire::{Code, Record, Shape, Tag};
@@ -14,7 +13,7 @@ use super::epochs::{Access, State};
 use super::window::Window;
 use super::{Remote, Ticket};
 use crate::endpoint::{Endpoint, Entry, Haste, Landing, StreamId};
-use crate::{Error, Group, Result};
+use crate::{Error, Result};
 
 /// The shortest run that is worth a transfer of its own on an RDMA fabric, and over TCP.
 const RDMA_RUN: usize = 2 << 10;
@@ -44,14 +43,6 @@ pub(super) fn is_fine(layout: Layout<'_>) -> bool {
 }
 
 impl Window {
-    /// Whether the node has a core for each of the job's ranks.
-    pub(super) fn has_own_cores(group: &Group) -> bool {
-        // SAFETY: it only reads a setting, though from a file, and so once for all windows.
-        static CORES: LazyLock<i64> =
-            LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) });
-        group.runtime().board.ranks().len() as i64 <= *CORES
-    }
-
     /// Whether to pack a put that this rank could do itself, for the target to scatter at the
     /// fence. Scattering from here would drag a line out of the target's cache, and back, for
     /// every few bytes, as in the strided face of a halo.
