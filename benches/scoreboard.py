@@ -10,10 +10,12 @@ import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import chart
 import peers
+from distance import Distance
 from measure import TRANSOM, figure, numbers, output
 
 BUSY = "busy_acc_patch"
@@ -67,12 +69,13 @@ def contenders(board: Board, folder: Path) -> dict[str, list[str]]:
 def measure(board: Board, shape: int, runs: int, folder: Path) -> Times:
     """Runs the contenders in turn, `runs` times round, and takes each one's median."""
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    commands = contenders(board, folder)
+    commands, distance = contenders(board, folder), Distance(folder)
+    print(f"a round trip between cores usually takes {distance.usual:.0f} ns", file=sys.stderr)
     for _ in range(runs):
         for name, command in commands.items():
             cases = [BUSY] if name.endswith("/async") else board.cases
-            printed = output([*command, board.memory, str(shape), *cases], ours=name in APIS)
-            for case, time in numbers(printed).items():
+            run = partial(output, [*command, board.memory, str(shape), *cases], ours=name in APIS)
+            for case, time in numbers(distance.during(run)).items():
                 samples[case][name].append(time)
     return {
         case: {name: statistics.median(times) for name, times in by_name.items()}
