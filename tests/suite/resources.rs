@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use transom::{ErrorKind, Job, Op, Rank, Result};
+use transom::{ErrorKind, Group, Job, Op, Rank, Result};
 
 use crate::failures::pass_round;
 use crate::faults::{Fault, strike};
@@ -160,4 +160,27 @@ fn a_soak_of_mixed_jobs_leaves_the_agents_memory_and_descriptors_flat() {
     println!("{} jobs; the agents' least heap in each quarter: {quarters:?} KiB", 2 * heaps.len());
     // The first few jobs still touch new pages.
     assert!(*quarters[3] < quarters[1] + if length.is_zero() { 4096 } else { 1024 });
+}
+
+/// Collective. The bytes of heap that a window takes here, if it is used with one other rank.
+fn heap_for_a_window(group: &Group) -> Result<usize> {
+    // SAFETY: it only reads the allocator's totals.
+    let heap = || unsafe { libc::mallinfo2() }.uordblks;
+    let (before, next) = (heap(), group.neighbour(1));
+    let windows = (0..100).map(|_| group.allocate::<u8>(1)).collect::<Result<Vec<_>>>()?;
+    windows.iter().try_for_each(|window| window.fence(|e| e.put(next, 0, &1)))?;
+    Ok((heap() - before) / windows.len())
+}
+
+#[test]
+fn a_window_takes_little_for_each_rank_that_is_not_used() {
+    let cluster = Cluster::start(1);
+    let job = cluster.job(&[0; 24], |job| {
+        let pair = job.split(u64::from(job.rank().0 / 2), 0)?;
+        let (few, many) = (heap_for_a_window(&pair)?, heap_for_a_window(job)?);
+        assert!(many <= few + 16 * job.size(), "{few} bytes among 2 ranks, and {many} among all");
+        Ok(())
+    });
+    job.run();
+    cluster.settle();
 }

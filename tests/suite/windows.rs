@@ -1,7 +1,9 @@
 //! The sizes, units and memory of windows.
 
+use std::sync::Barrier;
+
 use transom::raw::{self, Assert, Flavor, Local, Remote};
-use transom::{Datatype, ErrorKind, Op, Rank, shaped};
+use transom::{Datatype, Epoch, ErrorKind, Fence, Op, Rank, shaped};
 
 use crate::harness::{Cluster, each_window, everywhere, scaled};
 
@@ -194,6 +196,28 @@ fn a_burst_keeps_its_order_and_loses_only_what_is_refused() {
             Ok(())
         })?;
         assert!(memory.into_iter().eq([16; 250].into_iter().chain(250..500)));
+        Ok(())
+    });
+}
+
+#[test]
+fn threads_that_first_use_a_rank_at_the_same_time_share_one_epoch_to_it() {
+    everywhere(4, |job| {
+        // A large part is in a segment of its own, which only the window keeps mapped.
+        for len in [1, 1 << 17].repeat(scaled(10)) {
+            let (window, start) = (job.allocate::<u64>(len)?, Barrier::new(3));
+            let add_to_all = |e: Epoch<'_, '_, u64, Fence>| {
+                start.wait();
+                job.ranks().try_for_each(|rank| e.accumulate(rank, len - 1, Op::Sum, &1))
+            };
+            window.fence(|e| {
+                std::thread::scope(|scope| {
+                    let threads = [(); 3].map(|()| scope.spawn(move || add_to_all(e)));
+                    threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+                })
+            })?;
+            assert_eq!(window.local().load(len - 1)?, 12);
+        }
         Ok(())
     });
 }

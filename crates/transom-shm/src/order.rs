@@ -43,8 +43,12 @@ pub fn before_load() {
 pub fn before_update(at: *const u8, leased: bool) {
     if STORES_STAY_IN_ORDER {
         let stored = thread::with(|this| this.stored.replace(at.addr()));
-        if leased && stored != at.addr() && stored != NOTHING {
-            fence(SeqCst);
+        // This mostly goes with a fence, here or in the lock, beside which a jump costs nothing.
+        if stored != at.addr() {
+            std::hint::cold_path();
+            if leased && stored != NOTHING {
+                fence(SeqCst);
+            }
         }
     }
 }

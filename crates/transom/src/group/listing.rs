@@ -17,7 +17,7 @@ use crate::Result;
 use crate::memory::{Block, Pointer, Published};
 use crate::runtime::Wait;
 
-/// Every rank's value.
+/// A summary, and then every rank's value.
 pub(crate) struct Listing<T> {
     start: Pointer,
     value: PhantomData<T>,
@@ -27,7 +27,17 @@ impl<T: Pod> Listing<T> {
     /// The value of a rank of the group.
     #[inline]
     pub fn get(&self, rank: Rank) -> T {
-        let (mut value, at) = (T::zeroed(), self.start.offset + rank.index() * size_of::<T>());
+        self.row(1 + rank.index())
+    }
+
+    /// All the values, merged.
+    pub fn summary(&self) -> T {
+        self.row(0)
+    }
+
+    #[inline]
+    fn row(&self, row: usize) -> T {
+        let (mut value, at) = (T::zeroed(), self.start.offset + row * size_of::<T>());
         let read = self.start.mapping.segment.read(at, bytemuck::bytes_of_mut(&mut value));
         read.map(|()| value).expect("the list has room for every rank")
     }
@@ -40,12 +50,13 @@ impl Group {
         &self,
         turn: &Turn<'_>,
         value: Option<T>,
+        merge: fn(T, T) -> T,
         blocks: &mut Vec<Block>,
     ) -> Result<Option<Listing<T>>> {
         let (Barrier { meeting, seats, seat, .. }, board) =
             (&self.0.barrier, &self.runtime().board);
         let start = if *seat == 0 {
-            let block = self.collect(turn, value);
+            let block = self.collect(turn, value, merge);
             let start = block.iter().flatten().next().map(|block| block.start.clone());
             meeting.pin(0, turn.number, &Maybe::new(start.as_ref().map(Pointer::publish)));
             board.notify(meeting.watchers());
@@ -55,7 +66,7 @@ impl Group {
             meeting.pin(*seat, turn.number, &Maybe::new(value));
             board.party(self.team().members[seats[0].index()]).inspect(|&first| board.wake(first));
             let place: Option<Published> = self.await_note(turn, 0)?;
-            self.runtime().heap.open(place.as_slice())?.pop()
+            place.map(|place| self.runtime().heap.open(place)).transpose()?
         };
         Ok(start.map(|start| Listing { start, value: PhantomData }))
     }
@@ -68,7 +79,12 @@ impl Group {
     }
 
     /// Makes the node's list, as its first rank.
-    fn collect<T: Pod>(&self, turn: &Turn<'_>, value: Option<T>) -> Result<Option<Block>> {
+    fn collect<T: Pod>(
+        &self,
+        turn: &Turn<'_>,
+        value: Option<T>,
+        merge: fn(T, T) -> T,
+    ) -> Result<Option<Block>> {
         let (team, mut values) = (self.team(), vec![Maybe::<T>::zeroed(); self.size()]);
         values[0] = Maybe::new(value);
         for (seat, value) in values.iter_mut().enumerate().take(self.neighbours().len()).skip(1) {
@@ -82,12 +98,14 @@ impl Group {
         let share = |nth: usize| nodes[nth].len() * size_of::<Maybe<T>>();
         firsts.all_gather(bytemuck::cast_slice_mut(&mut values), share)?;
 
-        let block = team.runtime.heap.allocate(self.size() * size_of::<T>())?;
+        let block = team.runtime.heap.allocate((1 + self.size()) * size_of::<T>())?;
         let Pointer { mapping, offset } = &block.start;
-        let filled = ranks.iter().zip(values).try_for_each(|(rank, value)| {
-            let at = offset + rank.index() * size_of::<T>();
-            mapping.segment.write(at, bytemuck::bytes_of(&value.get()?))
-        });
-        Ok(filled.map(|()| block))
+        let write = |row: usize, value: T| {
+            mapping.segment.write(offset + row * size_of::<T>(), bytemuck::bytes_of(&value))
+        };
+        let summary = values.iter().filter_map(|value| value.get()).reduce(merge);
+        let mut rows = ranks.iter().zip(values);
+        let filled = rows.try_for_each(|(rank, value)| write(1 + rank.index(), value.get()?));
+        Ok(filled.and_then(|()| write(0, summary?)).map(|()| block))
     }
 }

@@ -87,7 +87,7 @@ impl State {
 }
 
 fn open(runtime: &Runtime, place: Published, seats: usize) -> Result<Meeting> {
-    let start = runtime.heap.open(&[place])?.remove(0);
+    let start = runtime.heap.open(place)?;
     let meeting = Meeting::at(&start.mapping.segment, start.offset, seats);
     meeting.ok_or_else(|| Error::invalid("the ranks disagree about who is in the group"))
 }

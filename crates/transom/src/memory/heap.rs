@@ -213,29 +213,43 @@ impl Heap {
         Some(Pointer { offset: base.addr().wrapping_sub(start), mapping })
     }
 
-    /// Maps what ranks on this node have published, unless it is mapped already.
-    pub fn open(&self, published: &[Published]) -> Result<Vec<Pointer>> {
-        let mut tables = self.tables.lock();
-        let found: Vec<_> = published.iter().map(|start| tables.get(start.place.segment)).collect();
-        let missing = published.iter().zip(&found).filter(|(_, found)| found.is_none());
-        let missing: BTreeMap<_, _> =
-            missing.map(|(start, _)| (start.place.segment, *start)).collect();
-        let mut fetched = FxHashMap::default();
+    /// Maps what ranks on this node have published, unless it is mapped already. Returns what must
+    /// be kept for it to stay so.
+    pub fn hold(
+        &self,
+        published: impl IntoIterator<Item = Published>,
+    ) -> Result<Vec<Arc<Mapping>>> {
+        let (mut tables, mut held, mut missing) = (self.tables.lock(), Vec::new(), BTreeMap::new());
+        for start in published {
+            let id = start.place.segment;
+            if start.lasting != 0 && tables.by_id.contains_key(&id) {
+                continue;
+            }
+            match tables.get(id) {
+                Some(mapping) => held.push(mapping),
+                None => _ = missing.insert(id, start),
+            }
+        }
         if let Some(session) = self.session.as_ref().filter(|_| !missing.is_empty()) {
             let fds = session.fetch(&missing.keys().copied().collect::<Vec<_>>())?;
             for ((id, start), fd) in missing.into_iter().zip(fds) {
                 let segment = Arc::new(Segment::map(fd.as_fd())?);
                 let start = Published { place: Place { segment: id, offset: 0 }, ..start };
-                fetched.insert(id, tables.enter(Mapping { segment, start, owned: None }));
+                held.push(tables.enter(Mapping { segment, start, owned: None }));
             }
         }
-        let pointer = |(found, start): (Option<_>, &Published)| {
-            let Place { segment, offset } = start.place;
-            Pointer {
-                mapping: found.unwrap_or_else(|| fetched[&segment].clone()),
-                offset: offset as usize,
-            }
-        };
-        Ok(found.into_iter().zip(published).map(pointer).collect())
+        Ok(held)
+    }
+
+    /// Where something is that [`Heap::hold`] keeps mapped.
+    pub fn held(&self, start: Published) -> Pointer {
+        let mapping = self.tables.lock().get(start.place.segment).expect("the caller holds it");
+        Pointer { mapping, offset: start.place.offset as usize }
+    }
+
+    /// Maps one thing that a rank on this node has published.
+    pub fn open(&self, start: Published) -> Result<Pointer> {
+        let _held = self.hold([start])?;
+        Ok(self.held(start))
     }
 }

@@ -8,7 +8,8 @@ use transom_core::{Kind, Op, Path, Rank, Scalar};
 
 use super::epochs::State;
 use super::remote::is_fine;
-use super::window::{Target, Window};
+use super::target::Target;
+use super::window::Window;
 use super::{Local, Remote, Ticket};
 use crate::{Error, ErrorKind, Result};
 
@@ -242,7 +243,7 @@ impl Window {
     /// The operation's buffers must be valid, as the public calls say.
     #[inline(always)]
     unsafe fn perform(&self, operation: Operation<'_>, at: Remote<'_>) -> Result<Ticket> {
-        if let Some(target) = self.targets.get(at.rank.index())
+        if let Some(target) = self.targets.named(at.rank)
             && let Some(offset) = locate(target, &at, target.direct.load(Acquire))
             && !(operation.code == Code::Put && is_fine(at.layout))
         {

@@ -113,8 +113,7 @@ impl Window {
         inbox.end_fence(window);
         drop(met?);
         odd_fences.store(!odd, Relaxed);
-        let streams = self.targets.iter().filter_map(|target| target.stream.get());
-        streams.for_each(|&stream| outbound.count_fence(stream));
+        self.targets.streams().for_each(|(_, stream)| outbound.count_fence(stream));
         Ok(())
     }
 
@@ -159,7 +158,7 @@ impl Window {
         self.begin(&mut epochs, Access::Started).map_err(|why| self.misuse("start", why))?;
         self.cut_short.store(false, Relaxed);
         for &rank in targets {
-            let target = &self.targets[rank.index()];
+            let target = self.at(rank);
             if target.state() == State::Closed {
                 self.set_state(target, State::Invited);
                 epochs.targets.push(rank);
@@ -170,7 +169,7 @@ impl Window {
 
     /// Opens an invited target, once it has posted if it is on this node.
     pub(super) fn accept_post(&self, rank: Rank) -> Result<()> {
-        let target = &self.targets[rank.index()];
+        let target = self.at(rank);
         match &target.control {
             None => self.set_gate(rank, target.take_post()),
             // Operations made here must not leave the early puts behind.
@@ -184,7 +183,7 @@ impl Window {
     }
 
     fn await_post(&self, rank: Rank, control: &Control) -> Result<()> {
-        let (target, me) = (&self.targets[rank.index()], self.group.rank());
+        let (target, me) = (self.at(rank), self.group.rank());
         // Until the target has let earlier epochs in, its bit could be any of theirs.
         self.await_admission(rank)?;
         // Early puts have counted the post as used.
@@ -217,7 +216,7 @@ impl Window {
         epochs.access = Access::None;
         // An epoch with no operations is only a notice, and programs expect a `test` that they
         // order behind it by other means to see it.
-        let unused = |rank: &Rank| self.targets[rank.index()].state() == State::Invited;
+        let unused = |&rank: &Rank| self.at(rank).state() == State::Invited;
         let confirm = self.dynamic || epochs.targets.iter().all(unused);
         let told = all(epochs.targets.iter().copied(), |rank| self.tell_complete(rank));
         // Only the target of a dynamic window can tell whether a put is in range.
@@ -240,7 +239,7 @@ impl Window {
 
     #[inline]
     fn tell_complete(&self, rank: Rank) -> Result<()> {
-        let target = &self.targets[rank.index()];
+        let target = self.at(rank);
         let direct = !target.base.is_null() && target.state() != State::Early;
         let posted = if target.state() == State::Invited { self.accept_post(rank) } else { Ok(()) };
         self.set_state(target, State::Closed);

@@ -1,15 +1,16 @@
 //! Makes and frees windows. Both are collective, and a failure on one rank is a failure on all.
 
+use std::iter::once;
 use std::ptr;
-use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use transom_core::Rank;
 use transom_core::wire::{BindWindow, Tag, Unbind};
-use transom_shm::{Control, Exposure, Memory, WaitKind};
+use transom_shm::{Control, Exposure, Memory};
 
 use super::Local;
-use super::window::{Description, Holdings, Target, Window};
+use super::target::{Description, Targets, Traits};
+use super::window::{Holdings, Window};
 use crate::group::Call;
 use crate::memory::Pointer;
 use crate::{Error, Group, Result};
@@ -79,7 +80,7 @@ impl Own {
         let block = group.team().agree(block)?;
         let start = here.follow(block.as_ref().map(|block| block.start.publish()))?;
         holdings.blocks.extend(block);
-        let mut start = heap.open(start.as_slice())?.remove(0);
+        let mut start = heap.open(start.expect("the first rank has allocated"))?;
         start.offset += sum(&lens[..here.rank.index()]);
         Ok(Self::mapped(start, len))
     }
@@ -96,10 +97,11 @@ impl Own {
             return Err(Error::invalid("a window's displacement unit must not be 0"));
         }
         let control = group.runtime().heap.allocate(Control::size(group.size()))?;
+        let mut traits = if self.mapped.is_some() { Traits::MAPPED } else { Traits::PRIVATE };
+        traits.set(Traits::RECALLS, transom_shm::can_recall_leases());
         let description = Description {
             number: group.runtime().serial(),
-            mapped: self.mapped.is_some().into(),
-            recalls: transom_shm::can_recall_leases().into(),
+            traits,
             len: self.len,
             unit: if dynamic { 1 } else { unit },
             control: control.start.publish(),
@@ -139,27 +141,28 @@ impl Window {
             (Holdings::default(), group.next_window(&turn), None);
         let prepared = Own::new(group, flavor, &mut holdings)
             .and_then(|own| Ok((own.describe(group, unit, dynamic, &mut holdings)?, own)));
-        let listed =
-            group.list(&turn, prepared.as_ref().ok().map(|own| own.0), &mut holdings.blocks);
+        let description = prepared.as_ref().ok().map(|own| own.0);
+        let listed = group.list(&turn, description, Description::shared_with, &mut holdings.blocks);
         let opened = prepared.and_then(|(description, own)| {
             // Without a list some rank has failed, and all are about to hear why.
             let Some(descriptions) = listed? else { return Ok(()) };
-            let all = |holds: fn(Description) -> bool| {
-                group.ranks().all(|rank| holds(descriptions.get(rank)))
-            };
+            let near = group.neighbours().iter().map(|&rank| descriptions.get(rank));
+            let starts = near.flat_map(|part| once(part.control).chain(part.mapped()));
+            holdings.mappings = runtime.heap.hold(starts)?;
+            let all = descriptions.summary().traits;
             let one_node = group.neighbours().len() == group.size();
             let window = window.insert(Self {
-                targets: Box::default(),
+                targets: Targets::new(group.size()),
                 counters: runtime.counters.clone(),
                 board: runtime.board.clone(),
                 runtime: runtime.clone(),
                 group: group.clone(),
-                paired: Self::can_pair(group) && all(|part| part.mapped != 0),
+                paired: all.contains(Traits::MAPPED) && Self::can_pair(group),
                 has_own_cores: group.runtime().board.ranks().len() <= transom_shm::cores(),
-                leases: one_node && all(|part| part.recalls != 0),
+                leases: one_node && all.contains(Traits::RECALLS),
                 odd_fences: (one_node
                     && !(dynamic || runtime.check_races)
-                    && all(|part| part.mapped == 0))
+                    && all.contains(Traits::PRIVATE))
                 .then(|| false.into()),
                 me: runtime.rank,
                 cut_short: false.into(),
@@ -177,7 +180,7 @@ impl Window {
                 notice: Default::default(),
                 holdings: None,
             });
-            window.map_targets(&own, &mut holdings)?;
+            window.make_target(group.rank(), Some(own.base));
             // SAFETY: the caller's promise.
             unsafe { window.expose(&own) }
         });
@@ -201,49 +204,11 @@ impl Window {
 
     /// Whether other processes reach this rank's part without its help.
     pub(crate) fn is_mapped(&self) -> bool {
-        self.description.mapped != 0
+        self.description.mapped().is_some()
     }
 
     fn spans_nodes(&self) -> bool {
         self.group.neighbours().len() < self.group.size()
-    }
-
-    fn map_targets(&mut self, own: &Own, holdings: &mut Holdings) -> Result<()> {
-        let near = self.group.neighbours();
-        let wanted = near.iter().map(|&rank| self.descriptions.get(rank));
-        // A part that is not mapped lists its control block twice, to keep the pairs.
-        let wanted =
-            wanted.flat_map(|d| [d.control, if d.mapped != 0 { d.memory } else { d.control }]);
-        let starts = self.runtime.heap.open(&wanted.collect::<Vec<_>>())?;
-        let far = |(Description { len, unit, mapped, .. }, &member): (Description, &Rank)| Target {
-            mapped: mapped != 0,
-            batch_path: self.runtime.batch_path(member),
-            direct: 0.into(),
-            batched: 0.into(),
-            unit,
-            base: ptr::null_mut(),
-            len,
-            state: 0.into(),
-            awaiting: (WaitKind::Flush as u8).into(),
-            odd_posts: false.into(),
-            stream: Default::default(),
-            control: None,
-        };
-        let descriptions = self.group.ranks().map(|rank| self.descriptions.get(rank));
-        self.targets = descriptions.zip(self.members()).map(far).collect();
-        for (rank, [control, memory]) in near.iter().zip(starts.as_chunks().0) {
-            let target = &mut self.targets[rank.index()];
-            target.control =
-                Control::at(&control.mapping.segment, control.offset, self.group.size());
-            if *rank == self.group.rank() {
-                target.base = own.base;
-            } else if target.mapped {
-                target.base = memory.as_ptr();
-            }
-        }
-        let runs = starts.chunk_by(|a, b| Arc::ptr_eq(&a.mapping, &b.mapping));
-        holdings.mappings = runs.map(|run| run[0].mapping.clone()).collect();
-        Ok(())
     }
 
     /// Lets the agent and the inbox serve this rank's part.
@@ -252,8 +217,8 @@ impl Window {
     ///
     /// As for [`Window::new`].
     unsafe fn expose(&self, own: &Own) -> Result<()> {
-        let Description { number, mapped, control, memory, .. } = self.description;
-        let serves = mapped == 0 || self.group.neighbours().len() > 1;
+        let Description { number, control, memory, .. } = self.description;
+        let serves = !self.is_mapped() || self.group.neighbours().len() > 1;
         if serves {
             let memory = match self.dynamic {
                 true => Memory::Attached(Default::default()),
@@ -274,7 +239,7 @@ impl Window {
             tag: Tag::BindWindow as u32,
             window: number,
             members: self.group.size() as u32,
-            mapped: mapped.into(),
+            mapped: self.is_mapped().into(),
             control: control.place,
             memory: memory.place,
             len: own.len as u64,
@@ -287,10 +252,8 @@ impl Window {
         let mut endpoint = self.runtime.endpoint.lock();
         endpoint.inbox.served.exposures.remove(&number);
         endpoint.inbox.served.mailbox.ledgers.remove(&number);
-        let streams = self.targets.iter().filter_map(|target| target.stream.get().copied());
-        streams
-            .chain(probe.map(|probe| probe.1))
-            .for_each(|stream| endpoint.outbound.close(stream));
+        let streams = self.targets.streams().chain(probe);
+        streams.for_each(|(_, stream)| endpoint.outbound.close(stream));
         drop(endpoint);
         if self.spans_nodes() {
             let unbind = Unbind { tag: Tag::UnbindWindow as u64, id: number.into() };

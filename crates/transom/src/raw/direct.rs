@@ -8,7 +8,8 @@ use transom_shm::kernel::{self, Side};
 use transom_shm::{AccumulateLock, Accumulating, WaitKind, order};
 
 use super::access::Operation;
-use super::window::{Target, Window};
+use super::target::Target;
+use super::window::Window;
 use crate::Result;
 
 /// The most bytes that are accumulated under one hold of the lock.

@@ -26,7 +26,7 @@ impl Window {
         at: &Remote<'_>,
         offset: usize,
     ) -> Option<Ticket> {
-        let (target, start) = (&self.targets[at.rank.index()], at.layout.as_run()?);
+        let (target, start) = (self.at(at.rank), at.layout.as_run()?);
         let waits = || matches!(target.state(), State::Invited | State::Early);
         let suits = waits()
             && operation.code == Code::Put

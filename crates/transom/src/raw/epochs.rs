@@ -9,7 +9,8 @@ use transom_core::Rank;
 use transom_core::wire::Gate;
 use transom_shm::WaitKind;
 
-use super::window::{Target, Window};
+use super::target::Target;
+use super::window::Window;
 use crate::{ErrorKind, Result};
 
 /// Where this rank stands with one target.
@@ -92,7 +93,7 @@ impl Window {
     /// Why no other kind of access epoch can begin, if so.
     #[inline]
     fn obstacle(&self, epochs: &Epochs) -> Option<&'static str> {
-        let unlocked = |rank: &Rank| self.targets[rank.index()].state() == State::Unlocked;
+        let unlocked = |&rank: &Rank| self.at(rank).state() == State::Unlocked;
         match epochs.access {
             Access::None => None,
             Access::Fence if epochs.targets.is_empty() => None,
@@ -116,7 +117,7 @@ impl Window {
     #[inline]
     pub(super) fn replace(&self, epochs: &mut Epochs, access: Access) {
         for rank in epochs.targets.drain(..) {
-            self.set_state(&self.targets[rank.index()], State::Closed);
+            self.set_state(self.at(rank), State::Closed);
         }
         epochs.access = access;
     }
@@ -130,28 +131,25 @@ impl Window {
             true => (&target.batched, if self.dynamic { usize::MAX } else { target.len + 1 }),
         };
         word.store(if open { end } else { 0 }, Release);
+        target.plain.store(open && state > State::Active && !target.base.is_null(), Release);
         target.state.store(state as u8, Release);
     }
 
     /// Makes the next batch to a target on another node wait there for `gate`.
     pub(super) fn set_gate(&self, rank: Rank, gate: Gate) {
         let (stream, post) = (self.stream(rank), matches!(gate, Gate::OddPost | Gate::EvenPost));
-        self.targets[rank.index()].set_awaiting(if post { WaitKind::Post } else { WaitKind::Lock });
+        self.at(rank).set_awaiting(if post { WaitKind::Post } else { WaitKind::Lock });
         self.runtime.endpoint.lock().outbound.set_gate(stream, gate);
     }
 
     /// Opens the present epoch to a target, if it covers it.
     #[inline]
     pub(super) fn open(&self, rank: Rank) -> Result<()> {
-        if self.targets[rank.index()].state() >= State::Active {
-            Ok(())
-        } else {
-            self.open_now(rank)
-        }
+        if self.at(rank).state() >= State::Active { Ok(()) } else { self.open_now(rank) }
     }
 
     fn open_now(&self, rank: Rank) -> Result<()> {
-        let (target, mut epochs) = (&self.targets[rank.index()], self.epochs.lock());
+        let (target, mut epochs) = (self.at(rank), self.epochs.lock());
         let state = match (target.state(), epochs.access) {
             (state, _) if state >= State::Active => return Ok(()),
             (State::Invited | State::Early, _) => return self.accept_post(rank),
@@ -182,7 +180,7 @@ impl Window {
             Access::Locks => all(self.locked(), |rank| self.unlock(rank)),
             Access::LockAll(_) => self.unlock_all(),
         };
-        ended.and(all(self.group.ranks(), |rank| self.drain(rank)))
+        ended.and(all(self.targets.streams().map(|(rank, _)| rank), |rank| self.drain(rank)))
     }
 }
 

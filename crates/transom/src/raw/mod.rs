@@ -17,16 +17,18 @@ mod remote;
 mod request;
 mod signal;
 mod stall;
+mod target;
 mod window;
 
 pub use active::Assert;
 pub use create::Flavor;
 pub use dynamic::Attached;
 pub use signal::Signal;
+pub use target::Part;
 pub use transom_core::Layout;
 use transom_core::Rank;
 use transom_shm::kernel::Side;
-pub use window::{Part, Window};
+pub use window::Window;
 
 pub use crate::endpoint::Ticket;
 pub use crate::memory::Block;

@@ -14,6 +14,7 @@ use transom_shm::{Claim, Control, LockMode, WaitKind, order};
 
 use super::Assert;
 use super::epochs::{Access, State, all};
+use super::target::Target;
 use super::window::Window;
 use crate::Result;
 
@@ -59,8 +60,7 @@ impl Window {
     }
 
     fn lock_in_turn(&self, rank: Rank, state: State) -> Result<()> {
-        let (target, from, to) =
-            (&self.targets[rank.index()], State::Unlocked as u8, State::Locking as u8);
+        let (target, from, to) = (self.at(rank), State::Unlocked as u8, State::Locking as u8);
         while target.state.compare_exchange(from, to, Acquire, Relaxed).is_err() {
             let mut epochs = self.epochs.lock();
             if epochs.access != Access::Locks {
@@ -80,7 +80,7 @@ impl Window {
 
     #[inline]
     fn acquire(&self, rank: Rank, state: State) -> Result<()> {
-        match (state.lock(), &self.targets[rank.index()].control) {
+        match (state.lock(), &self.at(rank).control) {
             (None, _) => {}
             (Some((_, gate)), None) => self.set_gate(rank, gate),
             (Some((mode, _)), Some(control)) => {
@@ -110,13 +110,13 @@ impl Window {
     #[inline(always)]
     pub fn unlock(&self, rank: Rank) -> Result<()> {
         let target = self.target(rank)?;
-        let (state, plain) = (target.state(), self.is_plain(rank));
+        let (state, plain) = (target.state(), self.is_plain(target));
         if state <= State::Active || self.locked_all.load(Relaxed) {
             return Err(self.misuse("unlock", "that rank has no lock of its own"));
         }
         self.set_state(target, State::Unlocked);
         if plain {
-            self.release_here(rank, state);
+            self.release_here(target, state);
             return Ok(());
         }
         cold_path();
@@ -131,7 +131,7 @@ impl Window {
     #[inline]
     fn begin_release(&self, rank: Rank, state: State) -> Result<()> {
         let released = if self.runtime.check_races { self.flush_open(rank) } else { Ok(()) };
-        let far = self.targets[rank.index()].control.is_none();
+        let far = self.at(rank).control.is_none();
         let Some((_, gate)) = state.lock().filter(|_| far) else { return released };
         let stream = self.stream(rank);
         // An epoch with no operations never needs the lock.
@@ -144,16 +144,14 @@ impl Window {
     #[inline]
     fn finish_release(&self, rank: Rank, state: State) -> Result<()> {
         let drained = self.drain(rank);
-        self.release_here(rank, state);
+        self.release_here(self.at(rank), state);
         drained
     }
 
     #[inline(always)]
-    fn release_here(&self, rank: Rank, state: State) {
+    fn release_here(&self, target: &Target, state: State) {
         order::flush();
-        if let (Some((mode, _)), Some(control)) =
-            (state.lock(), &self.targets[rank.index()].control)
-        {
+        if let (Some((mode, _)), Some(control)) = (state.lock(), &target.control) {
             control.unlock(mode, self.group.rank(), self.leases);
             self.board.notify(control.watchers());
         }
@@ -169,7 +167,7 @@ impl Window {
         let locked = self.group.neighbours().iter().try_for_each(|&rank| {
             self.acquire(rank, state)?;
             epochs.targets.push(rank);
-            self.set_state(&self.targets[rank.index()], state);
+            self.set_state(self.at(rank), state);
             Ok(())
         });
         drop(epochs);
@@ -185,18 +183,16 @@ impl Window {
         epochs.access = Access::None;
         self.locked_all.store(false, Relaxed);
         let asked = all(epochs.targets.iter().copied(), |rank| {
-            self.set_state(&self.targets[rank.index()], State::Closed);
+            self.set_state(self.at(rank), State::Closed);
             self.begin_release(rank, state)
         });
         asked.and(all(epochs.targets.drain(..), |rank| self.finish_release(rank, state)))
     }
 
-    /// Whether operations on `rank` are all direct, in a passive-target epoch, with nobody lost.
+    /// Whether operations on a target are all direct, in a passive-target epoch, with nobody lost.
     #[inline(always)]
-    fn is_plain(&self, rank: Rank) -> bool {
-        self.targets.get(rank.index()).is_some_and(|target| {
-            target.direct.load(Relaxed) != 0 && target.state.load(Acquire) > State::Active as u8
-        }) && self.board.losses() == 0
+    fn is_plain(&self, target: &Target) -> bool {
+        target.plain.load(Acquire) && self.board.losses() == 0
     }
 
     /// Completes this rank's operations on `rank`, at both ends.
@@ -214,7 +210,9 @@ impl Window {
 
     #[inline(always)]
     fn flush_unless_plain(&self, rank: Rank, local: bool) -> Result<()> {
-        if self.is_plain(rank) {
+        if let Some(target) = self.targets.named(rank)
+            && self.is_plain(target)
+        {
             return Ok(());
         }
         cold_path();
@@ -253,7 +251,7 @@ impl Window {
 
     /// The targets that passive-target epochs have opened.
     pub(super) fn locked(&self) -> SmallVec<[Rank; 16]> {
-        let locked = |rank: &Rank| self.targets[rank.index()].state() > State::Active;
+        let locked = |&rank: &Rank| self.at(rank).state() > State::Active;
         self.epochs.lock().targets.iter().copied().filter(locked).collect()
     }
 

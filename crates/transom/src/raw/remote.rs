@@ -51,7 +51,7 @@ impl Window {
             && is_fine(at.layout)
             && self.has_own_cores
             && at.rank != self.group.rank()
-            && self.targets[at.rank.index()].state() == State::Active
+            && self.at(at.rank).state() == State::Active
             && self.epochs.lock().access == Access::Fence
     }
 
@@ -92,7 +92,7 @@ impl Window {
         at: &Remote<'_>,
         offset: usize,
     ) -> Result<(Path, Ticket)> {
-        let path = self.targets[at.rank.index()].batch_path;
+        let path = self.at(at.rank).batch_path;
         let rdma = path == Path::RdmaBatch;
         if path != Path::Inbox
             && !operation.code.is_atomic()
@@ -117,7 +117,7 @@ impl Window {
         displacement: usize,
     ) -> Option<(NonZeroU64, u64)> {
         let (target, payload) =
-            (self.targets.get(rank.index())?, if WORD { payload.get(..8)? } else { payload });
+            (self.targets.named(rank)?, if WORD { payload.get(..8)? } else { payload });
         let at = Remote { rank, displacement, layout: Layout::bytes(payload.len()) };
         let (offset, &stream) =
             (locate(target, &at, target.batched.load(Acquire))?, target.stream.get()?);
@@ -135,7 +135,7 @@ impl Window {
         let (least, size) = (if rdma { RDMA_RUN } else { TCP_RUN }, at.layout.size());
         let lone = rdma && !followed && at.layout.as_run().is_some();
         let long = size >= least && mean_run(at.layout) >= least;
-        if !(lone || long) || !self.targets[at.rank.index()].mapped {
+        if !(lone || long) || !self.at(at.rank).mapped {
             return false;
         }
         let (stream, mut endpoint) = (self.stream(at.rank), self.runtime.endpoint.lock());
@@ -157,7 +157,7 @@ impl Window {
             None => (offset, at.layout.parts()),
         };
         let (mut skip, mut fetch) = (0, 0);
-        let target = &self.targets[at.rank.index()];
+        let target = self.at(at.rank);
         let unhurried =
             (self.paired || target.control.is_some()) && target.state() == State::Active;
         loop {

@@ -16,7 +16,7 @@ impl Window {
     /// The ranks of the job that work on `rank` depends on. Anyone may hold a lock.
     #[inline]
     pub(super) fn needs(&self, rank: Rank) -> &[Rank] {
-        match self.targets[rank.index()].awaiting() {
+        match self.at(rank).awaiting() {
             WaitKind::Lock => self.members(),
             _ => self.member(rank),
         }
@@ -35,10 +35,10 @@ impl Window {
         deadline: Option<Instant>,
         start: impl FnOnce(&mut Outbound, StreamId) -> Ticket,
     ) -> Result<()> {
-        let Some(&stream) = self.targets[rank.index()].stream.get() else {
+        let Some(&stream) = self.at(rank).stream.get() else {
             return self.check_alive(rank);
         };
-        let terms = self.waiting(self.targets[rank.index()].awaiting(), self.needs(rank));
+        let terms = self.waiting(self.at(rank).awaiting(), self.needs(rank));
         let terms = terms.for_peer(self.member(rank)[0]).until(deadline);
         match self.runtime.complete(stream, terms, |outbound| start(outbound, stream)) {
             Ok(None) => Ok(()),
@@ -51,7 +51,7 @@ impl Window {
     #[inline]
     pub(super) fn drain(&self, rank: Rank) -> Result<()> {
         self.settle(rank, None, Outbound::send)?;
-        self.targets[rank.index()].set_awaiting(WaitKind::Flush);
+        self.at(rank).set_awaiting(WaitKind::Flush);
         Ok(())
     }
 
@@ -59,7 +59,7 @@ impl Window {
     #[inline]
     pub(super) fn drain_all(&self, ranks: &[Rank]) -> Result<()> {
         for &rank in ranks.iter().skip(1) {
-            if let Some(&stream) = self.targets[rank.index()].stream.get() {
+            if let Some(&stream) = self.at(rank).stream.get() {
                 self.runtime.endpoint.lock().outbound.send(stream);
             }
         }
@@ -70,7 +70,7 @@ impl Window {
     #[inline]
     pub(super) fn dispatch(&self, rank: Rank) -> Result<()> {
         self.settle(rank, None, Outbound::dispatch)?;
-        let far = self.targets[rank.index()].stream.get();
+        let far = self.at(rank).stream.get();
         // Another rank of this node may be the one to tell the agent of the barrier.
         let Some(&stream) = far.filter(|_| self.group.neighbours().len() > 1) else {
             return Ok(());
@@ -90,7 +90,7 @@ impl Window {
     /// Waits until `rank` has let in every batch that was sent to it behind a gate.
     #[inline]
     pub(super) fn await_admission(&self, rank: Rank) -> Result<()> {
-        if self.targets[rank.index()].awaiting() == WaitKind::Flush {
+        if self.at(rank).awaiting() == WaitKind::Flush {
             return Ok(());
         }
         self.settle(rank, None, |outbound, stream| outbound.stream(stream).admission_ticket())

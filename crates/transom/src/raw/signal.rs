@@ -76,7 +76,7 @@ impl Window {
         code: Code,
     ) -> Result<()> {
         self.release_claims(rank)?;
-        let target = &self.targets[rank.index()];
+        let target = self.at(rank);
         // Puts that were handed over are in the stream, and the signal must follow them.
         let handed_over = target.state() == State::Active && target.stream.get().is_some();
         if handed_over && !target.base.is_null() {

@@ -50,7 +50,7 @@ impl Window {
     }
 
     fn is_freeing(&self, rank: Rank) -> bool {
-        if let Some(control) = &self.targets[rank.index()].control {
+        if let Some(control) = &self.at(rank).control {
             return control.is_closed();
         }
         let mut probe = self.probe.lock();

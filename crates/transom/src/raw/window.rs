@@ -1,79 +1,21 @@
-//! What a rank knows of a window and of each rank's part in it.
+//! A window's state on one rank, its name, and the errors that carry that name.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
+use transom_core::Rank;
 use transom_core::wire::{Fault, FaultCode};
-use transom_core::{Path, Rank};
 use transom_shm::{Board, BriefLock, Control, Counters, Posted, WaitKind, WindowId, WindowNotice};
 
 use super::epochs::Epochs;
+use super::target::{Description, Targets};
 use crate::endpoint::StreamId;
 use crate::group::Listing;
-use crate::memory::{Block, Mapping, Published};
+use crate::memory::{Block, Mapping};
 use crate::runtime::{Runtime, Wait};
-use crate::{Error, ErrorKind, Group, Loss, Result};
-
-/// What each rank tells the others about its part.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Description {
-    /// The owner's number for the window.
-    pub number: u32,
-    /// Not 0 if others can reach the memory, at `memory`.
-    pub mapped: u16,
-    /// Not 0 if the owner can recall a lock that another rank holds on lease.
-    pub recalls: u16,
-    pub len: usize,
-    pub unit: usize,
-    pub control: Published,
-    pub memory: Published,
-}
-
-/// One rank's part, as this rank reaches it.
-pub(super) struct Target {
-    /// One more than `len` while an epoch lets this rank use `base`, and otherwise 0: so one
-    /// comparison checks the range, the epoch and the path.
-    pub direct: AtomicUsize,
-    /// The same, while an epoch lets it send batches instead.
-    pub batched: AtomicUsize,
-    pub unit: usize,
-    /// Null unless this process can load and store the memory.
-    pub base: *mut u8,
-    pub len: usize,
-    /// A [`State`](super::epochs::State).
-    pub state: AtomicU8,
-    /// The [`WaitKind`] of a wait for its stream: a lock or a post, until that is known to be past.
-    pub awaiting: AtomicU8,
-    /// Whether this rank has used an odd number of its posts.
-    pub odd_posts: AtomicBool,
-    /// Whether processes other than its owner can reach the memory.
-    pub mapped: bool,
-    /// What its batches count as.
-    pub batch_path: Path,
-    pub stream: OnceLock<StreamId>,
-    /// Present if the rank is on this node.
-    pub control: Option<Control>,
-}
-
-// SAFETY: `base` is memory that other processes use at will; threads make no difference.
-unsafe impl Send for Target {}
-// SAFETY: as above.
-unsafe impl Sync for Target {}
-
-/// What [`Window::part`] tells of one rank.
-#[derive(Clone, Copy, Debug)]
-pub struct Part {
-    /// Its memory, if this process can load and store it, and otherwise null.
-    pub base: *mut u8,
-    /// Its size in bytes.
-    pub size: usize,
-    /// Its displacement unit in bytes.
-    pub unit: usize,
-}
+use crate::{Error, ErrorKind, Group, Loss};
 
 /// The shared memory that a window uses.
 #[derive(Default)]
@@ -86,7 +28,7 @@ pub(super) struct Holdings {
 ///
 /// Dropping it is the same collective call as [`Window::free`].
 pub struct Window {
-    pub(super) targets: Box<[Target]>,
+    pub(super) targets: Targets,
     /// Copies of the runtime's, to save the direct path some loads.
     pub(super) counters: Counters,
     pub(super) board: Board,
@@ -165,31 +107,10 @@ impl Window {
         Wait::on(kind, needs).in_window(Some(self.id()))
     }
 
-    /// One rank's part. That of a dynamic window has no base and no size.
-    #[inline]
-    pub fn part(&self, rank: Rank) -> Result<Part> {
-        let &Target { base, len, unit, .. } = self.target(rank)?;
-        Ok(Part { base, size: len, unit })
-    }
-
-    /// This rank's part.
-    #[inline]
-    pub fn own_part(&self) -> Part {
-        let &Target { base, len, unit, .. } = &self.targets[self.group.rank().index()];
-        Part { base, size: len, unit }
-    }
-
-    #[inline]
-    pub(super) fn target(&self, rank: Rank) -> Result<&Target> {
-        let missing = || self.fail(ErrorKind::NoSuchRank { rank, size: self.targets.len() });
-        self.targets.get(rank.index()).ok_or_else(missing)
-    }
-
     /// This rank's control block.
     #[inline]
     pub(super) fn own_control(&self) -> &Control {
-        let own = &self.targets[self.group.rank().index()];
-        own.control.as_ref().expect("a rank is on its own node")
+        self.at(self.group.rank()).control.as_ref().expect("a rank is on its own node")
     }
 
     /// Every member, as ranks of the job.
@@ -207,7 +128,7 @@ impl Window {
     /// The stream to a target.
     #[inline]
     pub(super) fn stream(&self, rank: Rank) -> StreamId {
-        *self.targets[rank.index()].stream.get_or_init(|| self.new_stream(rank))
+        *self.at(rank).stream.get_or_init(|| self.new_stream(rank))
     }
 
     pub(super) fn new_stream(&self, rank: Rank) -> StreamId {
