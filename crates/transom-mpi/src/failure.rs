@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use transom::{DatatypeError, ErrorKind};
@@ -94,7 +95,7 @@ impl Failure {
         // The host's failures in what follows could only hide ours.
         if let Ok(mut handler) = handler {
             if layer.fatal_handlers.contains(&handler) {
-                say(&message);
+                say_before_abort(&message);
             }
             let _ = host::errhandler_free(&mut handler);
         }
@@ -120,6 +121,17 @@ impl std::fmt::Display for Failure {
 pub(crate) fn say(line: &str) {
     // There is nowhere to report a failure.
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// [`say`], and then waits up to a second for the line to be read. A launcher that hears of an abort
+/// first throws away what is still in a rank's pipe.
+pub(crate) fn say_before_abort(line: &str) {
+    say(line);
+    let deadline = Instant::now() + Duration::from_secs(1);
+    let unread = || rustix::io::ioctl_fionread(std::io::stderr()).is_ok_and(|bytes| bytes > 0);
+    while unread() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 impl From<transom::Error> for Failure {

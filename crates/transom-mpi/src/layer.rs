@@ -15,7 +15,7 @@ use transom::{Job, Rank};
 use transom_proto::{Session, Ticket};
 
 use crate::abi::{ANY_TAG, Predefined};
-use crate::failure::{Class, Culprit, say};
+use crate::failure::{Class, Culprit, say, say_before_abort};
 use crate::host::{self, output};
 use crate::{Abi, Handle, Outcome, RawHandle, Window, barrier, datatypes, symbol};
 
@@ -209,7 +209,7 @@ pub fn init(abi: &'static Abi, host: impl FnOnce() -> c_int) -> c_int {
     if code == 0
         && let Err(failure) = Layer::new(abi).and_then(|layer| LAYER.get_or_init(|| layer).join())
     {
-        say(&format!("transom: MPI_Init: {failure}"));
+        say_before_abort(&format!("transom: MPI_Init: {failure}"));
         let _ = host::abort(abi.handle(Predefined::COMM_WORLD), 1);
         std::process::exit(1);
     }
