@@ -2,7 +2,7 @@
 #
 #     docker build -f deploy/docker/Dockerfile -t transom:0.1.0 .
 
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
     cmake dpkg-dev gfortran libclang-dev libfabric-dev libibverbs-dev libnl-3-dev libnl-route-3-dev pkg-config python3
 WORKDIR /src

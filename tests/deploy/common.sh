@@ -51,8 +51,8 @@ typecheck() {
     for file in "${@:2}"; do
         echo "($(cat "$file")) satisfies $1;" >>checked.ts
     done
-    node node_modules/typescript/lib/tsc.js --noEmit --strict --skipLibCheck --target es2022 \
-        --lib es2022 --moduleResolution node checked.ts
+    "$tools/typescript/node_modules/.bin/tsc" --noEmit --strict --skipLibCheck --target es2022 \
+        --lib es2022 --moduleResolution bundler checked.ts
 }
 
 # Makes this the host n1, with a second host n2. Each has its own network and /run/transom.

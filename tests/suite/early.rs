@@ -72,7 +72,7 @@ fn ranks_on_one_core_mix_short_puts_with_operations_that_wait_for_the_post() {
                     2 => expected[1] += 1,
                     3 => assert_eq!(sum, expected[1]),
                     4 | 6 => expected[2] = number,
-                    5 => assert_eq!(w.signal_value(0)?, number.into()),
+                    5 => assert_eq!(w.signal_value(0)?, u64::from(number)),
                     _ => {}
                 }
                 assert!(w.own.to_vec() == expected, "epoch {number}, choice {choice}");

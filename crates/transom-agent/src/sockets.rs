@@ -85,7 +85,7 @@ fn claim(socket: &str) -> Result<UnixListener, StartError> {
         if socket.starts_with('@') {
             return UnixListener::bind_addr(&socket_address(socket)?);
         }
-        let folder = Path::new(socket).parent().filter(|folder| *folder != "");
+        let folder = Path::new(socket).parent().filter(|folder| !folder.is_empty());
         let folder = folder.unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
         // Of two agents that start together, the second must not take the first's for stale.

@@ -99,7 +99,7 @@ pub unsafe fn ranks(
     group: &Group,
     start: *const c_int,
     count: usize,
-) -> Result<SmallVec<[Rank; 32]>> {
+) -> Result<SmallVec<Rank, 32>> {
     if count > group.size() {
         return Err(invalid(format_args!(
             "{count} ranks are listed in a group of {}",

@@ -84,7 +84,7 @@ pub enum Patience {
 }
 
 /// Those of the `count` requests that are ours and not over.
-unsafe fn ours<H: RawHandle>(requests: *const H, count: c_int) -> SmallVec<[(Handle, Pending); 4]> {
+unsafe fn ours<H: RawHandle>(requests: *const H, count: c_int) -> SmallVec<(Handle, Pending), 4> {
     let (pending, count) = (PENDING.lock(), if requests.is_null() { 0 } else { count });
     // SAFETY: the caller vouches for the array.
     let requests = (0..count).map(|nth| unsafe { Handle::new(*requests.offset(nth as isize)) });

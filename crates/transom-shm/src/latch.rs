@@ -101,7 +101,7 @@ impl Latch {
     #[inline]
     pub fn try_read(&self, reach: Reach) -> bool {
         let entered = |word: u64| (word < COUNT).then(|| word + 1);
-        let take = || self.word.fetch_update(Acquire, Relaxed, entered).is_ok();
+        let take = || self.word.try_update(Acquire, Relaxed, entered).is_ok();
         take() || self.recall(reach) && take()
     }
 
@@ -109,7 +109,7 @@ impl Latch {
     pub fn count_reader(&self, reach: Reach) -> bool {
         self.recall(reach);
         let counted = |word: u64| (word & LEASED == 0).then(|| word.wrapping_add(1));
-        self.word.fetch_update(Relaxed, Relaxed, counted).is_ok()
+        self.word.try_update(Relaxed, Relaxed, counted).is_ok()
     }
 
     #[inline]
@@ -184,7 +184,7 @@ impl Latch {
     #[cold]
     fn end_lease(&self, lease: u64) {
         let ended = |word: u64| (word & !(RECALLED | FENCED) == lease).then_some(0);
-        let _ = self.word.fetch_update(AcqRel, Acquire, ended);
+        let _ = self.word.try_update(AcqRel, Acquire, ended);
         fence(SeqCst);
     }
 
@@ -198,7 +198,7 @@ impl Latch {
         let lease = word & !(RECALLED | FENCED);
         let mark = |bit: u64| {
             let marked = |word: u64| (word & !(RECALLED | FENCED) == lease).then_some(word | bit);
-            self.word.fetch_update(AcqRel, Acquire, marked).is_ok()
+            self.word.try_update(AcqRel, Acquire, marked).is_ok()
         };
         let told = word & FENCED != 0 || mark(RECALLED) && reach.heavy() && mark(FENCED);
         if told && self.seat(lease).load(Acquire) & INSIDE == 0 {

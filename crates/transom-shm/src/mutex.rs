@@ -26,7 +26,7 @@ impl Brief {
     #[cold]
     fn contend(&self) {
         let mut pace = Pace::new(NAP);
-        while !self.try_lock() {
+        while self.try_lock().is_none() {
             if pace.pause() == Paused::Tired {
                 std::thread::sleep(NAP);
             }
@@ -37,22 +37,27 @@ impl Brief {
 // SAFETY: a latch admits one writer at a time, and orders each turn after the last.
 unsafe impl RawMutex for Brief {
     const INIT: Self = Self(Latch::new());
-    type GuardMarker = GuardNoSend;
+    type Guard = GuardNoSend;
 
     #[inline(always)]
-    fn lock(&self) {
-        if !self.try_lock() {
+    fn lock(&self) -> GuardNoSend {
+        if self.try_lock().is_none() {
             self.contend();
         }
+        GuardNoSend::new()
     }
 
     #[inline(always)]
-    fn try_lock(&self) -> bool {
-        self.0.try_write(Rank(0), Reach::Process).is_some()
+    fn try_lock(&self) -> Option<GuardNoSend> {
+        self.0.try_write(Rank(0), Reach::Process).map(|_| GuardNoSend::new())
     }
 
     #[inline(always)]
-    unsafe fn unlock(&self) {
+    unsafe fn unlock(&self, _: GuardNoSend) {
         self.0.end_write(true, Latch::clear);
+    }
+
+    fn is_locked(&self) -> bool {
+        self.0.holders().0.is_some()
     }
 }

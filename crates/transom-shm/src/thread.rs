@@ -25,7 +25,7 @@ impl Number {
     fn take() -> Self {
         let lowest_free = |taken: usize| taken.trailing_ones() as usize;
         let take = |taken| (lowest_free(taken) < NUMBERS).then(|| taken | 1 << lowest_free(taken));
-        Self(TAKEN.fetch_update(AcqRel, Acquire, take).map_or(NUMBERS, lowest_free))
+        Self(TAKEN.try_update(AcqRel, Acquire, take).map_or(NUMBERS, lowest_free))
     }
 }
 

@@ -131,7 +131,7 @@ impl<T: Pod> GlobalArray<T> {
     pub fn get(&self, start: usize, into: &mut [T]) -> Result<()> {
         let pieces = self.pieces(start, into.len())?;
         self.operate(move |epoch| {
-            let (mut rest, mut requests) = (into, smallvec::SmallVec::<[_; 4]>::new());
+            let (mut rest, mut requests) = (into, smallvec::SmallVec::<_, 4>::new());
             for (rank, at, len) in pieces {
                 let share;
                 (share, rest) = rest.split_at_mut(len);

@@ -4,28 +4,35 @@
 //! stated reason, so that none fails by accident.
 
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
 
-/// The library as cargo last built it, which lies beside this test.
-fn library() -> PathBuf {
-    let files = std::env::current_exe().unwrap().parent().unwrap().read_dir().unwrap();
-    let libraries = files.map(Result::unwrap).filter(|file| {
-        file.file_name()
-            .to_str()
-            .is_some_and(|n| n.starts_with("libtransom-") && n.ends_with(".rlib"))
-    });
-    libraries.max_by_key(|file| file.metadata().unwrap().modified().unwrap()).unwrap().path()
-}
+use escargot::CargoBuild;
+use escargot::format::Message;
+
+/// The flags by which the compiler finds the library and its dependencies, where cargo says they are.
+static LIBRARY: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let mut flags = Vec::new();
+    for message in CargoBuild::new().package("transom").exec().unwrap() {
+        let message = message.unwrap();
+        let Message::CompilerArtifact(artifact) = message.decode().unwrap() else { continue };
+        for file in &artifact.filenames {
+            flags.push(format!("-Ldependency={}", file.parent().unwrap().display()));
+            if artifact.target.name == "transom" {
+                flags.push(format!("--extern=transom={}", file.display()));
+            }
+        }
+    }
+    flags
+});
 
 /// The compiler's errors for a function body that has a `job`, a `window` of `u8` and a rank `r`.
 fn errors(body: &str) -> String {
-    let (library, scratch) = (library(), tempfile::tempdir().unwrap());
+    let scratch = tempfile::tempdir().unwrap();
     let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()))
         .args("- --edition=2024 --crate-type=lib --emit=metadata -Awarnings --out-dir".split(' '))
         .arg(scratch.path())
-        .arg(format!("--extern=transom={}", library.display()))
-        .arg(format!("-Ldependency={}", library.parent().unwrap().display()))
+        .args(&*LIBRARY)
         .stdin(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()

@@ -8,21 +8,16 @@ use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 
+use escargot::CargoBuild;
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
 /// The `transom` under test. Cargo does not build another package's program for a test.
 pub static TRANSOM: LazyLock<PathBuf> = LazyLock::new(|| {
     std::env::var_os("TRANSOM_BIN").map(PathBuf::from).unwrap_or_else(|| {
-        let this = std::env::current_exe().unwrap();
-        let profile = this.ancestors().nth(2).unwrap();
-        let name = profile.file_name().unwrap().to_str().unwrap().replace("debug", "dev");
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--quiet", "--package", "transom-cli", "--profile", &name]);
-        cargo.args(cfg!(feature = "verbs").then_some("--features=verbs"));
-        cargo.args(cfg!(feature = "ofi").then_some("--features=ofi"));
-        let built = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap();
-        assert!(built.success(), "cannot build transom");
-        profile.join("transom")
+        let fabrics = [("verbs", cfg!(feature = "verbs")), ("ofi", cfg!(feature = "ofi"))];
+        let features = fabrics.map(|(name, wanted)| if wanted { name } else { "" }).join(" ");
+        let cargo = CargoBuild::new().package("transom-cli").bin("transom").features(features);
+        cargo.current_release().run().unwrap().path().into()
     })
 });
 

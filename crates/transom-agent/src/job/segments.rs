@@ -41,7 +41,7 @@ impl Segments {
             _ => Refusal::new(Cause::Resources, error),
         })?;
         let next = |last: u32| last.checked_add(1);
-        let last = self.last_id.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next);
+        let last = self.last_id.try_update(Ordering::Relaxed, Ordering::Relaxed, next);
         let spent =
             |last| Refusal::new(Cause::Quota, format!("a job shares at most {last} segments"));
         let id = SegmentId(last.map_err(spent)? + 1);

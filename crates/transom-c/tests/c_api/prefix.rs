@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, LazyLock, Weak};
 
+use escargot::CargoBuild;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -12,18 +13,13 @@ pub const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 /// The options of `transom run` for one node, and for two.
 pub const LAYOUTS: [&str; 2] = ["--nodes=1", "--nodes=2"];
 
-/// Cargo does not build another package's program for a test.
+/// The program, beside which lie the libraries. Cargo builds neither for a test.
 static TRANSOM: LazyLock<PathBuf> = LazyLock::new(|| {
     std::env::var_os("TRANSOM_BIN").map(PathBuf::from).unwrap_or_else(|| {
-        run(Command::new(env!("CARGO")).args(["build", "--package", "transom-cli"]));
-        libraries().join("../../debug/transom")
+        let cargo = CargoBuild::new().package("transom-cli").package("transom-c");
+        cargo.bin("transom").arg("--lib").run().unwrap().path().into()
     })
 });
-
-/// Where cargo has put this test, and the libraries that it built for it.
-fn libraries() -> PathBuf {
-    std::env::current_exe().unwrap().parent().unwrap().into()
-}
 
 /// The output of a command that succeeds.
 #[track_caller]
@@ -47,7 +43,7 @@ impl Prefix {
             install
                 .env("CFLAGS", "-Wall -Wextra -Werror")
                 .env("FFLAGS", "-std=f2018 -Wall -Werror");
-            run(install.arg("--from").arg(libraries()).arg(prefix.0.path()));
+            run(install.arg("--from").arg(TRANSOM.parent().unwrap()).arg(prefix.0.path()));
             *shared = Arc::downgrade(&prefix);
             prefix
         })

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use bytemuck::cast_slice;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use transom::{Datatype, Order};
 
 use super::{Type, darray};
@@ -13,7 +13,11 @@ use crate::layer::Layer;
 use crate::{Abi, Handle, Outcome, host};
 
 /// A list that is usually short.
-pub(super) type Few<T> = SmallVec<[T; 8]>;
+pub(super) type Few<T> = SmallVec<T, 8>;
+
+fn zeros<T: Clone + Default>(len: usize) -> Few<T> {
+    std::iter::repeat_n(T::default(), len).collect()
+}
 
 /// A constructor and its arguments.
 pub(super) struct Contents<'a> {
@@ -53,10 +57,8 @@ impl<'a> Contents<'a> {
         if combiner == Combiner::Named {
             return Ok(contents);
         }
-        let (mut integers, mut types): (Few<c_int>, Few<usize>) =
-            (smallvec![0; i], smallvec![0; t]);
-        let (mut addresses, mut counts): (Few<isize>, Few<isize>) =
-            (smallvec![0; a], smallvec![0; c]);
+        let (mut integers, mut types): (Few<c_int>, Few<usize>) = (zeros(i), zeros(t));
+        let (mut addresses, mut counts): (Few<isize>, Few<isize>) = (zeros(a), zeros(c));
         let to = (integers.as_mut_ptr(), addresses.as_mut_ptr(), types.as_mut_ptr());
         // SAFETY: each list is as long as is stated.
         unsafe {
@@ -93,8 +95,8 @@ impl<'a> Contents<'a> {
         };
         contents.numbers.reserve(i + a + c);
         contents.numbers.extend(integers.iter().map(|&integer| integer as isize));
-        contents.numbers.insert_from_slice(before_counts, &counts);
-        contents.numbers.extend_from_slice(&addresses);
+        contents.numbers.insert_from_slice_copy(before_counts, &counts);
+        contents.numbers.extend(addresses);
         Ok(contents)
     }
 

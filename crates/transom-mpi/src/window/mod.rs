@@ -61,7 +61,7 @@ pub struct Window {
     polls: AtomicU32,
     groups: BriefLock<sync::Groups>,
     /// By address. Only empty regions share one.
-    attached: BriefLock<FxHashMap<usize, SmallVec<[Attached; 1]>>>,
+    attached: BriefLock<FxHashMap<usize, SmallVec<Attached, 1>>>,
     /// Its memory, if that needed more than the usual alignment.
     _aligned: Option<Block>,
 }

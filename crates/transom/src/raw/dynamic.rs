@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result};
 /// Memory that is attached, until this is given to [`Window::detach`].
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Attached(SmallVec<[Range<u64>; 1]>);
+pub struct Attached(SmallVec<Range<u64>, 1>);
 
 impl Window {
     /// # Safety
@@ -39,7 +39,7 @@ impl Window {
             let start = base.wrapping_add_signed(offset) as u64;
             start..start.saturating_add(len as u64)
         });
-        let ranges: SmallVec<_> = ranges.collect();
+        let ranges: SmallVec<_, _> = ranges.collect();
         // SAFETY: the caller's promise.
         match unsafe { self.change_regions(|regions| regions.attach(&ranges))? } {
             Ok(()) => Ok(Attached(ranges)),

@@ -250,7 +250,7 @@ impl Window {
     }
 
     /// The targets that passive-target epochs have opened.
-    pub(super) fn locked(&self) -> SmallVec<[Rank; 16]> {
+    pub(super) fn locked(&self) -> SmallVec<Rank, 16> {
         let locked = |&rank: &Rank| self.at(rank).state() > State::Active;
         self.epochs.lock().targets.iter().copied().filter(locked).collect()
     }
