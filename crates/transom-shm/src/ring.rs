@@ -8,7 +8,7 @@
 //! Each end keeps its position privately. The producer reads the consumer's only when short of room.
 
 use std::ops::Deref;
-use std::{ptr, slice};
+use std::slice;
 
 use transom_core::wire::Malformed;
 
@@ -152,7 +152,7 @@ impl<'a> Entry<'a> {
     pub fn copy_into(self, room: &mut [u8]) {
         let len = self.len.min(room.len());
         // SAFETY: both hold `len` bytes, and whatever the producer does they are valid bytes.
-        unsafe { ptr::copy_nonoverlapping(self.words.as_ptr().cast(), room.as_mut_ptr(), len) };
+        unsafe { crate::kernel::copy_bytes(room.as_mut_ptr(), self.words.as_ptr().cast(), len) };
     }
 
     /// Starts to fetch the message's first lines together, rather than one by one as it is read.

@@ -102,8 +102,9 @@ pub unsafe fn store_masked(to: *mut u8, len: usize, line: Line) {
     }
 }
 
-/// Whether `rep movsb` is this CPU's best long move. The C library avoids it on AMD's family
-/// 0x19 (Zen 3 and 4), which advertises it but is very slow at some alignments.
+/// Whether `rep movsb` is this CPU's best long move. AMD's family 0x19 (Zen 3 and 4) advertises
+/// it. But Zen 3 runs it at a sixteenth of the speed if the destination lies less than 32 bytes
+/// further into its page than the source, as a large block from `malloc` does beside a window.
 #[cfg(target_arch = "x86_64")]
 pub fn moves_strings_fast() -> bool {
     static FAST: LazyLock<bool> = LazyLock::new(|| {

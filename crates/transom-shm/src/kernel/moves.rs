@@ -8,8 +8,12 @@ use super::cpu::{LINE, Level, load_masked, per_level, store_masked};
 use super::track::{Ragged, Track, each};
 use super::walk::{self, Kernel};
 
-/// From this length on, [`move_long`] beats a vector loop.
+/// From this length on, a string move beats a vector loop.
 const LONG: usize = 4096;
+/// The least and most that glibc's `memmove` gives to a string move on AMD's processors.
+const FIRST_STRING: usize = 2048;
+#[cfg(target_arch = "x86_64")]
+const LAST_STRING: usize = 1 << 20;
 
 /// Moves `len` contiguous bytes, which may overlap. A constant `len` folds, and a tiny one
 /// makes no call.
@@ -23,8 +27,8 @@ pub unsafe fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
     unsafe {
         match len {
             8..=16 => both_ends::<u64>(to, from, len),
-            33..LONG => ptr::copy(from, to, len),
-            LONG.. => move_long(to, from, len),
+            33..FIRST_STRING => ptr::copy(from, to, len),
+            FIRST_STRING.. => move_long(to, from, len),
             17..=32 => both_ends::<u128>(to, from, len),
             4..=7 => both_ends::<u32>(to, from, len),
             2..=3 => both_ends::<u16>(to, from, len),
@@ -36,23 +40,31 @@ pub unsafe fn copy_bytes(to: *mut u8, from: *const u8, len: usize) {
 
 /// Moves at least a line. A string move to an aligned address writes whole lines without
 /// first fetching them, which counts most when another core holds them; `memmove` neither
-/// uses one at every length nor aligns it.
+/// uses one at every length nor aligns it, and uses one even where it is slow.
 unsafe fn move_long(to: *mut u8, from: *const u8, len: usize) {
     #[cfg(target_arch = "x86_64")]
-    if to.addr().abs_diff(from.addr()) >= len && super::cpu::moves_strings_fast() {
-        let head = to.addr().wrapping_neg() % LINE;
-        // SAFETY: both moves lie within the caller's `len` bytes, which do not overlap. The
-        // direction flag is clear on entry to inline assembly.
-        return unsafe {
-            ptr::copy(from, to, LINE);
-            std::arch::asm!(
-                "rep movsb",
-                inout("rdi") to.add(head) => _,
-                inout("rsi") from.add(head) => _,
-                inout("rcx") len - head => _,
-                options(nostack, preserves_flags),
-            );
-        };
+    match (to.addr().abs_diff(from.addr()) >= len).then(super::cpu::moves_strings_fast) {
+        Some(true) if len >= LONG => {
+            let head = to.addr().wrapping_neg() % LINE;
+            // SAFETY: both moves lie within the caller's `len` bytes, which do not overlap. The
+            // direction flag is clear on entry to inline assembly.
+            return unsafe {
+                ptr::copy(from, to, LINE);
+                std::arch::asm!(
+                    "rep movsb",
+                    inout("rdi") to.add(head) => _,
+                    inout("rsi") from.add(head) => _,
+                    inout("rcx") len - head => _,
+                    options(nostack, preserves_flags),
+                );
+            };
+        }
+        Some(false) if len <= LAST_STRING => {
+            per_level!(fn lines_at = lines(to: *mut u8, from: *const u8, len: usize));
+            // SAFETY: the caller's promise; the two do not overlap, and the level is this CPU's.
+            return unsafe { lines_at(Level::detect())(to, from, len) };
+        }
+        _ => {}
     }
     // SAFETY: the caller's promise.
     unsafe { ptr::copy(from, to, len) }
@@ -73,7 +85,7 @@ unsafe fn both_ends<T>(to: *mut u8, from: *const u8, len: usize) {
 
 /// Moves `len` bytes, at least a line, with aligned stores between the first and last.
 #[inline(always)]
-unsafe fn lines(to: *mut u8, from: *const u8, len: usize) {
+unsafe fn lines<const _MASKS: bool>(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: every line starts at or before `len - LINE`.
     let line = |at: usize| unsafe { ptr::copy(from.add(at), to.add(at), LINE) };
     line(0);
@@ -115,7 +127,7 @@ unsafe fn move_blocks<const _MASKS: bool>(to: &Track, from: &Track, count: usize
         17..=32 => two_of!(16),
         33..=64 => two_of!(32),
         65..=128 => two_of!(64),
-        129..LONG => each_block!(|to, from| lines(to, from, len)),
+        129..LONG => each_block!(|to, from| lines::<false>(to, from, len)),
         LONG.. => each_block!(|to, from| move_long(to, from, len)),
         0 => {}
     }

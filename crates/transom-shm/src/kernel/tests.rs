@@ -228,7 +228,7 @@ fn a_copy_ends_with_its_shorter_side() {
 #[test]
 fn contiguous_moves_may_overlap() {
     let rng = &mut Rng::with_seed(2);
-    for len in (0..140).chain([4096, 600_000]) {
+    for len in (0..140).chain([2047, 2048, 2049, 4096, 600_000, (1 << 20) + 1]) {
         for (to, from) in [(0, 1), (1, 0), (3, 40), (40, 3), (5, 5), (len + 1, 0)] {
             let mut memory = noise(rng, 2 * len + 41);
             let (mut expected, mut as_sides) = (memory.clone(), memory.clone());

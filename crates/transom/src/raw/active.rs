@@ -160,7 +160,7 @@ impl Window {
         for &rank in targets {
             let target = self.at(rank);
             if target.state() == State::Closed {
-                self.set_state(target, State::Invited);
+                target.set_state(State::Invited);
                 epochs.targets.push(rank);
             }
         }
@@ -178,7 +178,7 @@ impl Window {
             }
             Some(control) => self.await_post(rank, control)?,
         }
-        self.set_state(target, State::Active);
+        target.set_state(State::Active);
         Ok(())
     }
 
@@ -242,7 +242,7 @@ impl Window {
         let target = self.at(rank);
         let direct = !target.base.is_null() && target.state() != State::Early;
         let posted = if target.state() == State::Invited { self.accept_post(rank) } else { Ok(()) };
-        self.set_state(target, State::Closed);
+        target.set_state(State::Closed);
         // Not afterwards: a target that has been told may leave at once.
         posted.and_then(|()| self.check_alive(rank))?;
         match &target.control {

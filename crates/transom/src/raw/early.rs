@@ -42,7 +42,7 @@ impl Window {
         }
         if target.state() == State::Invited {
             outbound.set_gate(stream, target.take_post());
-            self.set_state(target, State::Early);
+            target.set_state(State::Early);
         }
         let record =
             Record::new(Code::Put, offset.wrapping_add_signed(start) as u64, operation.len);

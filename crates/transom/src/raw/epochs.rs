@@ -73,6 +73,15 @@ impl Target {
         if odd { Gate::OddPost } else { Gate::EvenPost }
     }
 
+    #[inline]
+    pub fn set_state(&self, state: State) {
+        let [direct, batched] = if state >= State::Active { self.ends } else { [0; 2] };
+        self.direct.store(direct, Release);
+        self.batched.store(batched, Release);
+        self.plain.store(direct != 0 && state > State::Active, Release);
+        self.state.store(state as u8, Release);
+    }
+
     #[inline(always)]
     pub fn state(&self) -> State {
         match self.state.load(Acquire) {
@@ -117,22 +126,9 @@ impl Window {
     #[inline]
     pub(super) fn replace(&self, epochs: &mut Epochs, access: Access) {
         for rank in epochs.targets.drain(..) {
-            self.set_state(self.at(rank), State::Closed);
+            self.at(rank).set_state(State::Closed);
         }
         epochs.access = access;
-    }
-
-    #[inline]
-    pub(super) fn set_state(&self, target: &Target, state: State) {
-        let open = state >= State::Active && !self.runtime.check_races;
-        let (word, end) = match target.base.is_null() {
-            false => (&target.direct, target.len + 1),
-            // The owner of a dynamic window checks the range.
-            true => (&target.batched, if self.dynamic { usize::MAX } else { target.len + 1 }),
-        };
-        word.store(if open { end } else { 0 }, Release);
-        target.plain.store(open && state > State::Active && !target.base.is_null(), Release);
-        target.state.store(state as u8, Release);
     }
 
     /// Makes the next batch to a target on another node wait there for `gate`.
@@ -161,7 +157,7 @@ impl Window {
             self.set_gate(rank, Gate::SharedLate);
         }
         epochs.targets.push(rank);
-        self.set_state(target, state);
+        target.set_state(state);
         Ok(())
     }
 

@@ -52,7 +52,7 @@ impl Window {
             && let Some(control) = &target.control
             && control.lock().try_lock(mode, self.me)
         {
-            self.set_state(target, state);
+            target.set_state(state);
             return Ok(());
         }
         cold_path();
@@ -71,10 +71,10 @@ impl Window {
                 State::Unlocked => continue,
                 _ => return Err(self.misuse("lock", "that rank is locked already")),
             }
-            self.set_state(target, State::Unlocked);
+            target.set_state(State::Unlocked);
         }
         let acquired = self.acquire(rank, state);
-        self.set_state(target, if acquired.is_ok() { state } else { State::Unlocked });
+        target.set_state(if acquired.is_ok() { state } else { State::Unlocked });
         acquired
     }
 
@@ -114,7 +114,7 @@ impl Window {
         if state <= State::Active || self.locked_all.load(Relaxed) {
             return Err(self.misuse("unlock", "that rank has no lock of its own"));
         }
-        self.set_state(target, State::Unlocked);
+        target.set_state(State::Unlocked);
         if plain {
             self.release_here(target, state);
             return Ok(());
@@ -167,7 +167,7 @@ impl Window {
         let locked = self.group.neighbours().iter().try_for_each(|&rank| {
             self.acquire(rank, state)?;
             epochs.targets.push(rank);
-            self.set_state(self.at(rank), state);
+            self.at(rank).set_state(state);
             Ok(())
         });
         drop(epochs);
@@ -183,7 +183,7 @@ impl Window {
         epochs.access = Access::None;
         self.locked_all.store(false, Relaxed);
         let asked = all(epochs.targets.iter().copied(), |rank| {
-            self.set_state(self.at(rank), State::Closed);
+            self.at(rank).set_state(State::Closed);
             self.begin_release(rank, state)
         });
         asked.and(all(epochs.targets.drain(..), |rank| self.finish_release(rank, state)))

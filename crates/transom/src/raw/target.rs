@@ -64,6 +64,8 @@ pub(super) struct Target {
     pub direct: AtomicUsize,
     /// The same, while an epoch lets it send batches instead.
     pub batched: AtomicUsize,
+    /// What those two hold during an epoch.
+    pub ends: [usize; 2],
     pub unit: usize,
     /// Null unless this process can load and store the memory.
     pub base: *mut u8,
@@ -170,11 +172,19 @@ impl Window {
         let near = self.runtime.is_near(member);
         let reach = |start| near.then(|| self.runtime.heap.held(start));
         let memory = || part.mapped().and_then(reach).map_or(ptr::null_mut(), |at| at.as_ptr());
+        let base = own.unwrap_or_else(memory);
+        let ends = match base.is_null() {
+            _ if self.runtime.check_races => [0, 0],
+            false => [part.len + 1, 0],
+            // The owner of a dynamic window checks the range.
+            true => [0, if self.dynamic { usize::MAX } else { part.len + 1 }],
+        };
         let target = Target {
             direct: 0.into(),
             batched: 0.into(),
             unit: part.unit,
-            base: own.unwrap_or_else(memory),
+            ends,
+            base,
             len: part.len,
             state: 0.into(),
             plain: false.into(),
