@@ -10,6 +10,8 @@ mod arithmetic;
 mod cpu;
 mod lanes;
 mod moves;
+#[cfg(target_arch = "x86_64")]
+mod streaming;
 #[cfg(test)]
 mod tests;
 mod track;
@@ -75,7 +77,7 @@ pub unsafe fn copy(to: Side, from: Side, len: usize) {
 ///
 /// # Safety
 ///
-/// As for [`copy`].
+/// As for [`copy`], and the two must not overlap.
 #[inline(always)]
 pub unsafe fn pack(to: *mut u8, from: Side, len: usize) {
     #[inline(never)]
@@ -86,18 +88,30 @@ pub unsafe fn pack(to: *mut u8, from: Side, len: usize) {
             // SAFETY: the promise of `pack`'s caller, and `near` has room for `len` bytes.
             unsafe {
                 copy(Side::packed(near, len), Side { skip: from.skip + done, ..*from }, len);
-                copy_bytes(to.add(done), near, len);
+                send(to.add(done), near, len);
             }
         }
     }
 
-    let scattered = len >= 4 << 10 && from.layout.as_run().is_none();
+    #[inline(never)]
+    unsafe fn send(to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: the promise of `pack`'s caller.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if len >= streaming::LEAST && streaming::pays(to, len) {
+                return streaming::copy(to, from, len);
+            }
+            copy_bytes(to, from, len);
+        }
+    }
+
+    let long = len >= 4 << 10 && len <= from.layout.size().saturating_sub(from.skip);
     // SAFETY: the caller's promise.
     unsafe {
-        if scattered && len <= from.layout.size().saturating_sub(from.skip) {
-            gather(to, &from, len);
-        } else {
-            copy(Side::packed(to, len), from, len);
+        match long.then(|| from.as_run(len)) {
+            Some(Some(from)) => send(to, from, len),
+            Some(None) => gather(to, &from, len),
+            None => copy(Side::packed(to, len), from, len),
         }
     }
 }

@@ -244,3 +244,25 @@ fn contiguous_moves_may_overlap() {
         }
     }
 }
+
+#[test]
+fn a_long_message_arrives_whole_and_alone_however_it_is_written() {
+    let rng = &mut Rng::with_seed(3);
+    let ways: &[unsafe fn(*mut u8, *const u8, usize)] = &[
+        // SAFETY: the caller vouches for `len` bytes on each side.
+        |to, from, len| unsafe { super::pack(to, Side::packed(from, len), len) },
+        #[cfg(target_arch = "x86_64")]
+        super::streaming::copy,
+    ];
+    for (way, to) in ways.iter().flat_map(|way| (0..=64).map(move |to| (way, to))) {
+        for len in [64, rng.usize(65..200), rng.usize(2000..40_000)] {
+            let (from, source, mut memory) =
+                (rng.usize(..64), noise(rng, len + 64), noise(rng, len + 128));
+            let mut expected = memory.clone();
+            expected[to..][..len].copy_from_slice(&source[from..][..len]);
+            // SAFETY: both ranges lie within their own buffers.
+            unsafe { way(memory.as_mut_ptr().add(to), source.as_ptr().add(from), len) };
+            assert!(memory == expected, "{len} bytes, {from} to {to}");
+        }
+    }
+}
