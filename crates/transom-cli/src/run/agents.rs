@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
+use rustix::process::Signal;
 use transom_core::Rank;
 use transom_proto::{PRIVATE, SYSTEM_SOCKET, Session, Ticket, private};
 
@@ -16,7 +17,7 @@ pub struct Agents {
     sockets: Vec<String>,
     /// By node. They keep private agents alive, however many programs each rank runs.
     sessions: Vec<Session>,
-    _private: Vec<Child>,
+    private: Vec<Child>,
 }
 
 impl Agents {
@@ -36,7 +37,7 @@ impl Agents {
         };
         if let Some((session, socket)) = system {
             let (sockets, sessions) = (vec![socket], vec![session]);
-            return Ok(Self { job: job.clone(), sockets, sessions, _private: Vec::new() });
+            return Ok(Self { job: job.clone(), sockets, sessions, private: Vec::new() });
         }
 
         let (mut sockets, mut streams, mut children) = (Vec::new(), Vec::new(), Vec::new());
@@ -51,7 +52,7 @@ impl Agents {
             streams.push(stream);
         }
         let sessions = streams.into_iter().map(Session::greet).collect::<Result<_, _>>()?;
-        Ok(Self { job: job.clone(), sockets, sessions, _private: children })
+        Ok(Self { job: job.clone(), sockets, sessions, private: children })
     }
 
     pub fn ticket(&self, rank: Rank, node: u32) -> Ticket {
@@ -65,5 +66,12 @@ impl Agents {
     pub fn report_exit(&self, rank: Rank) -> Option<Rank> {
         // If the agent has gone, the ranks learn that for themselves.
         self.sessions[0].report_exit(&Ticket { rank, ..self.job.clone() }).ok()?
+    }
+}
+
+impl Drop for Agents {
+    /// Stops every private agent before any is killed, so that none reports the loss of another.
+    fn drop(&mut self) {
+        self.private.iter_mut().for_each(|agent| agent.signal(Signal::STOP));
     }
 }
